@@ -1,12 +1,13 @@
-"""Backing up an agent's store, every user included, and restoring it."""
+"""Backing up, restoring, checking and repairing an agent's store, every user included."""
 
 import os
 from datetime import datetime
 from pathlib import Path
 
 from rlm_memory.env.purging import drop_folder
-from rlm_memory.env.sql import backups
+from rlm_memory.env.sql import backups, indexes, purge
 from rlm_memory.env.sql.database import Database
+from rlm_memory.env.store import Store
 from rlm_memory.errors import InputError
 from rlm_memory.home import database_path, make_private, user_path, vectors_path
 from rlm_memory.settings import Settings
@@ -51,3 +52,20 @@ def _fresh_name(folder: Path, settings: Settings, now: datetime, ending: str = "
         copies += 1
         path = folder / f"{stem}-{copies}.sqlite"
     return path
+
+
+def problems(store: Store) -> list[str]:
+    with store.db.reading() as connection:
+        if damage := backups.damage(connection):
+            return [f"the database is damaged: {line}" for line in damage]
+        found = indexes.check(connection)
+    return found + store.searcher.check()
+
+
+def repair(store: Store) -> None:
+    """Rebuild every index from the memories. This also finishes a purge that was cut short."""
+    with store.db.writing() as connection:
+        backups.rebuild_indexes(connection)
+        indexes.rebuild(connection)
+    store.searcher.repair()
+    purge.rewrite(store.db)

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from rlm_memory.memory import TURN_TYPES, Memory
-from rlm_memory.settings.lifecycle import LifecycleSettings
+from rlm_memory.settings.sections import LifecycleSettings
 
 STRUCTURAL, POTENTIAL = 0.8, 0.4
 DAY = 86_400

@@ -40,8 +40,8 @@ def purge(
         ids = erasing.with_derived(connection, user, _chosen(connection, user, id, session_id))
         for each in [] if everything else ids:
             writer.reinstate_sources(each)
-        writer.images.flush()
-        writer.images.change()
+        writer.flush()
+        writer.change()
         numbers = erasing.erase_memories(connection, user, ids)
         if session_id is not None:
             erasing.erase_session(connection, user, session_id)

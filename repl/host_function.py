@@ -1,4 +1,4 @@
-"""Functions that a cell calls and the host runs.
+"""Functions that a cell calls and the host runs, and the form in which their results cross.
 
 A host function is a plain function `f(call: Call, ...)`. Its name, its other parameters and its
 docstring give the name inside the REPL, `help()`, the prompts and the reference page.
@@ -12,13 +12,17 @@ It runs on a thread of its own, and its time counts against `repl.wait_timeout`.
 """
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from rlm_memory.env.sql.rows import to_row
+from rlm_memory.memory import Memory
+from rlm_memory.repl.wire.values import encode
 
 
 @dataclass(frozen=True)
-class Call:
+class HostCall:
     notice: Callable[[str], None] = lambda text: None
     """Adds a line to the cell's output. Any thread may call it."""
     cancelled: threading.Event = field(default_factory=threading.Event)
@@ -26,3 +30,29 @@ class Call:
 
 
 HostFunction = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class HostReply:
+    """The worker makes the DataFrames, so that the host need not import pandas."""
+
+    value: Any
+    shape: Literal["value", "record", "memories", "columns"] = "value"
+    wrote: bool = False
+    descriptor: int | None = None
+
+
+def to_reply(value: Any) -> HostReply:
+    return value if isinstance(value, HostReply) else HostReply(encode(value))
+
+
+def memory_frame(memories: Sequence[Memory], **extra: list[Any]) -> HostReply:
+    # As SQLite would give them, with flags as numbers. No row number is needed.
+    rows = [[*(int(v) if type(v) is bool else v for v in to_row(each)), 0] for each in memories]
+    return HostReply({"rows": rows, "extra": extra}, "memories")
+
+
+def plain_frame(kind: type, items: Sequence[Any]) -> HostReply:
+    """A frame with a column for each field of the dataclass `kind`."""
+    columns = {each.name: [getattr(item, each.name) for item in items] for each in fields(kind)}
+    return HostReply(encode(columns), "columns")

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rlm_memory.errors import InputError, NotFoundError, SandboxError
 from rlm_memory.repl import reference
-from rlm_memory.repl.host import endings
 from rlm_memory.repl.host.cell import Cell
-from rlm_memory.repl.host.exchange import Exchange, StoppedError
+from rlm_memory.repl.host.exchange import Exchange, StoppedError, ending, too_long
 from rlm_memory.repl.host.output import Pager
 from rlm_memory.repl.host.worker import Worker, WorkerLostError
 from rlm_memory.repl.host_function import HostFunction
@@ -84,7 +83,7 @@ class Sandbox:
             raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r:.80}")
         with self._lock:
             if len(code) > (most := self._settings.repl.code_chars):
-                return self._new_cell(None).failed("error", endings.too_long(len(code), most))
+                return self._new_cell(None).failed("error", too_long(len(code), most))
             self._cells += 1
             return self._request("run", [code, self._cells, rich], timeout, on_output)
 
@@ -175,9 +174,7 @@ class Sandbox:
             result = cell.completed(done)
         except (StoppedError, WorkerLostError, ProtocolError) as error:
             restored, cause = self._roll_back(worker)
-            return cell.failed(
-                *endings.ending(error, cause, restored, timeout, self._settings.repl)
-            )
+            return cell.failed(*ending(error, cause, restored, timeout, self._settings.repl))
         except BaseException:
             worker.on_output = lambda data: None
             self._roll_back(worker)

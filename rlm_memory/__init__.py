@@ -8,12 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rlm_memory.answer import Answer
     from rlm_memory.budget import Budget, Usage
     from rlm_memory.errors import RLMMemoryError
-    from rlm_memory.harness_bridges.assembly.repl import Repl
-    from rlm_memory.harness_bridges.assembly.rlm import RLM, Answer
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
     from rlm_memory.memory import Hit, Memory
+    from rlm_memory.memory_repl import Repl
+    from rlm_memory.memory_store import MemoryStore
+    from rlm_memory.rlm import RLM
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,14 +30,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Answer": "harness_bridges.assembly.rlm",
+    "Answer": "answer",
     "Budget": "budget",
     "Hit": "memory",
     "Memory": "memory",
-    "MemoryStore": "harness_bridges.assembly.store",
-    "RLM": "harness_bridges.assembly.rlm",
+    "MemoryStore": "memory_store",
+    "RLM": "rlm",
     "RLMMemoryError": "errors",
-    "Repl": "harness_bridges.assembly.repl",
+    "Repl": "memory_repl",
     "Usage": "budget",
 }
 

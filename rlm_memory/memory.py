@@ -1,9 +1,9 @@
-"""The values that a store hands out."""
+"""The values that a store hands out: memories, hits, sessions, links and logged changes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 TYPES = (
     "fact",
@@ -91,3 +91,50 @@ def from_fields(values: Mapping[str, Any]) -> Memory:
     memory = object.__new__(Memory)
     vars(memory).update(values)
     return memory
+
+
+DERIVED_FROM = "derived_from"
+SUPERSEDED_BY = "superseded_by"
+
+
+class Revision(NamedTuple):
+    """Differs whenever a user's memories do. When `purges` differs, drop every copy of them."""
+
+    change: int
+    purges: int
+
+
+@dataclass(frozen=True)
+class Change:
+    """One transaction. `memories` counts those that it wrote."""
+
+    id: int
+    at: datetime
+    action: str
+    reason: str
+    batch: str | None
+    undone_by: int | None
+    memories: int
+
+
+@dataclass(frozen=True)
+class Link:
+    from_id: str
+    kind: str
+    to_id: str
+
+
+@dataclass(frozen=True)
+class Session:
+    """`parent_id` names the session that this one branched or resumed from."""
+
+    id: str
+    parent_id: str | None
+    title: str | None
+    project: str | None
+    status: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    last_at: datetime | None
+    memories: int
+    metadata: dict[str, Any]

@@ -13,14 +13,12 @@ from rlm_memory.budget import Usage
 from rlm_memory.errors import CancelledError, InputError, ModelError
 from rlm_memory.models import Message
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls import waiting
+from rlm_memory.subcalls import concurrency
 from rlm_memory.subcalls.backends.base import AttemptError, Response
-from rlm_memory.subcalls.cache import Cache, DiskCache, Saved, digest
-from rlm_memory.subcalls.endpoint import Endpoint, prompt_tokens
+from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, prompt_tokens
 from rlm_memory.subcalls.ledger import Ledger, Ticket
-from rlm_memory.subcalls.roster import Roster
-from rlm_memory.subcalls.spend import SpendLog
 from rlm_memory.subcalls.stop import POLL_SECONDS, Stop
+from rlm_memory.subcalls.storage import Cache, DiskCache, Saved, SpendLog, digest
 from rlm_memory.subcalls.text import clip
 from rlm_memory.subcalls.trace import Span, Trace
 
@@ -35,7 +33,7 @@ _DENIED = (401, 404)
 
 
 @dataclass(frozen=True)
-class Place:
+class TreePosition:
     """Where in the tree a call is made."""
 
     depth: int = 0
@@ -44,7 +42,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     messages: list[Message]
     endpoint: Endpoint
     sample: int = 0
@@ -59,7 +57,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ModelReply:
     text: str
     cut_off: bool = False
     tokens: int = 0
@@ -72,7 +70,7 @@ class Caller:
     def __init__(
         self,
         settings: Settings,
-        roster: Roster,
+        roster: Endpoints,
         ledger: Ledger,
         trace: Trace | None = None,
         cache: Cache | None = None,
@@ -82,15 +80,15 @@ class Caller:
         self.trace = trace or Trace(lambda: ledger.usage)
         self.cache = cache or DiskCache(settings)
         self._spend = SpendLog(settings)
-        self._made: dict[str, Future[Reply]] = {}
+        self._made: dict[str, Future[ModelReply]] = {}
         self._denied: dict[Endpoint, str] = {}
         self._lock = threading.Lock()
 
-    def call(self, request: Request, place: Place) -> Reply:
+    def call(self, request: ModelRequest, place: TreePosition) -> ModelReply:
         """A valid reply: an identical call's, the cache's, or else the model's."""
         key = request.key
         while True:
-            mine: Future[Reply] = Future()
+            mine: Future[ModelReply] = Future()
             with self._lock:
                 first = self._made.setdefault(key, mine)
             if first is mine:
@@ -104,11 +102,13 @@ class Caller:
                     return self._until_valid(request, key, place)
                 return self.reuse(request, place, reply, key=key)
 
-    def send(self, request: Request, place: Place, **noted: Any) -> Reply:
+    def send(self, request: ModelRequest, place: TreePosition, **noted: Any) -> ModelReply:
         """The model's reply, whatever it says. Only a failure to get one is retried."""
         return self._retrying(request, place, noted, lambda text: True)
 
-    def reuse(self, request: Request, place: Place, reply: Reply, **noted: Any) -> Reply:
+    def reuse(
+        self, request: ModelRequest, place: TreePosition, reply: ModelReply, **noted: Any
+    ) -> ModelReply:
         """Report a reply that was not paid for."""
         with self._span(request, place, noted) as span:
             saved = Usage(cache_hits=1, saved_tokens=reply.tokens, saved_cost=reply.cost)
@@ -131,11 +131,13 @@ class Caller:
         if usage.calls:
             self._spend.add(endpoint.name, usage)
 
-    def _lead(self, request: Request, key: str, place: Place, outcome: Future[Reply]) -> Reply:
+    def _lead(
+        self, request: ModelRequest, key: str, place: TreePosition, outcome: Future[ModelReply]
+    ) -> ModelReply:
         try:
             saved = self.cache.load(request.endpoint, key).get(REPLY)
             if saved and isinstance(saved.value, str) and _valid(request, saved.value):
-                reply = Reply(saved.value, False, round(saved.tokens), saved.cost)
+                reply = ModelReply(saved.value, False, round(saved.tokens), saved.cost)
                 self.reuse(request, place, reply, key=key)
             else:
                 reply = self._until_valid(request, key, place)
@@ -147,7 +149,7 @@ class Caller:
         outcome.set_result(reply)
         return reply
 
-    def _until_valid(self, request: Request, key: str, place: Place) -> Reply:
+    def _until_valid(self, request: ModelRequest, key: str, place: TreePosition) -> ModelReply:
         reply = self._retrying(request, place, {"key": key}, lambda text: _valid(request, text))
         if not reply.cut_off:
             saved = Saved(reply.text, reply.tokens, reply.cost)
@@ -155,8 +157,12 @@ class Caller:
         return reply
 
     def _retrying(
-        self, request: Request, place: Place, noted: dict[str, Any], valid: Callable[[str], bool]
-    ) -> Reply:
+        self,
+        request: ModelRequest,
+        place: TreePosition,
+        noted: dict[str, Any],
+        valid: Callable[[str], bool],
+    ) -> ModelReply:
         counted = _measure(request)
         tries = 0
         while True:
@@ -181,10 +187,12 @@ class Caller:
                 raise self.ledger.refusal("max_seconds")
             raise ModelError(message)
 
-    def _try(self, request: Request, place: Place, counted: int, noted: dict[str, Any]) -> Reply:
+    def _try(
+        self, request: ModelRequest, place: TreePosition, counted: int, noted: dict[str, Any]
+    ) -> ModelReply:
         endpoint = request.endpoint
         with ExitStack() as stack:
-            with waiting.slot(self.roster.slots, self.ledger, place.stop):
+            with concurrency.slot(self.roster.slots, self.ledger, place.stop):
                 if endpoint in self._denied:
                     raise ModelError(self._denied[endpoint])
                 quote = partial(endpoint.quote, counted)
@@ -197,14 +205,14 @@ class Caller:
             if response.cut_off and ticket.squeezed_by and not request.closing:
                 raise self.ledger.refusal(ticket.squeezed_by)
             span.result |= {"reply": text, "cut_off": response.cut_off}
-        return Reply(text, response.cut_off, usage.tokens, usage.cost)
+        return ModelReply(text, response.cut_off, usage.tokens, usage.cost)
 
     def _request(
-        self, request: Request, place: Place, counted: int, ticket: Ticket, span: Span
+        self, request: ModelRequest, place: TreePosition, counted: int, ticket: Ticket, span: Span
     ) -> Response:
         endpoint, timeout = request.endpoint, self.roster.calls.timeout
         try:
-            return waiting.send(
+            return concurrency.send(
                 endpoint.backend,
                 request.messages,
                 ticket.max_output,
@@ -214,14 +222,14 @@ class Caller:
             )
         except BaseException as error:
             # A request that we walked away from may still be answered and billed.
-            refused = isinstance(error, AttemptError) and error.status != waiting.TIMED_OUT
+            refused = isinstance(error, AttemptError) and error.status != concurrency.TIMED_OUT
             usage = Usage(1) if refused else endpoint.bill(counted, ticket.max_output, Response(""))
             self.charge(endpoint, span, usage, ticket, unknown=not refused)
             if isinstance(error, AttemptError):
                 error.args = (clip(self.roster.secrets.out_of_error(str(error)), 600),)
             raise
 
-    def _span(self, request: Request, place: Place, noted: dict[str, Any]) -> Span:
+    def _span(self, request: ModelRequest, place: TreePosition, noted: dict[str, Any]) -> Span:
         shown = request.messages[-1:] if request.kind == "turn" else request.messages
         text = "\n\n".join(clip(message["content"], _LOGGED_PROMPT) for message in shown)
         name = request.endpoint.name
@@ -230,11 +238,11 @@ class Caller:
         )
 
 
-def _valid(request: Request, text: str) -> bool:
+def _valid(request: ModelRequest, text: str) -> bool:
     return bool(text.strip()) and (request.accept is None or request.accept(text))
 
 
-def _fault(reply: Reply) -> str:
+def _fault(reply: ModelReply) -> str:
     if reply.cut_off:
         return "the reply was cut off (calls.max_output_tokens)"
     return (
@@ -249,7 +257,7 @@ def _pause(failure: AttemptError, tries: int) -> float:
     return min(_LONGEST_WAIT, first * 2.0 ** min(tries - 1, 10)) * random.uniform(0.5, 1)
 
 
-def _measure(request: Request) -> int:
+def _measure(request: ModelRequest) -> int:
     limit = request.endpoint.max_input_tokens
     characters = sum(len(message["content"]) for message in request.messages)
     if characters <= limit * _MOST_CHARACTERS_A_TOKEN:

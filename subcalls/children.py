@@ -7,10 +7,10 @@ from typing import Any
 
 from rlm_memory.errors import BudgetExceededError, ModelError
 from rlm_memory.repl.wire.values import plain
-from rlm_memory.subcalls.cache import digest
+from rlm_memory.subcalls.call_context import CallContext
+from rlm_memory.subcalls.concurrency import in_parallel
 from rlm_memory.subcalls.loop.loop import ANSWERED, Loop
-from rlm_memory.subcalls.parallel import in_parallel
-from rlm_memory.subcalls.site import Site
+from rlm_memory.subcalls.storage import digest
 from rlm_memory.subcalls.text import clip, prompt, tagged
 
 # Each child is a process, and each may have as many children again.
@@ -18,7 +18,7 @@ _SANDBOXES_AT_ONCE = 8
 _LISTED_CITATIONS = 10
 
 
-def ask_children(site: Site, tasks: Sequence[tuple[str, Any]]) -> list[Any]:
+def ask_children(site: CallContext, tasks: Sequence[tuple[str, Any]]) -> list[Any]:
     """Each (question, context)'s answer or error. Identical tasks share one child."""
     identities: list[str] = []
     distinct: dict[str, tuple[str, Any]] = {}
@@ -38,11 +38,11 @@ def ask_children(site: Site, tasks: Sequence[tuple[str, Any]]) -> list[Any]:
     return [by_identity[identity] for identity in identities]
 
 
-def _at_the_bottom(site: Site) -> bool:
+def _at_the_bottom(site: CallContext) -> bool:
     return site.place.depth >= site.caller.ledger.budget.max_depth
 
 
-def _ask(site: Site, question: str, context: Any, identity: str) -> Any:
+def _ask(site: CallContext, question: str, context: Any, identity: str) -> Any:
     endpoint = site.endpoint(None)
     if _at_the_bottom(site):
         if context is not None:
@@ -86,7 +86,7 @@ def _as_block(context: Any) -> str:
     return tagged("context", text)
 
 
-def _identity(site: Site, question: str, context: Any) -> str:
+def _identity(site: CallContext, question: str, context: Any) -> str:
     """The same in a rerun or a replay, although time and use change a memory's other fields."""
     if _is_table(context) and {"id", "content", "created_at"} <= set(context.columns):
         context = [list(context.columns), context[["id", "content"]]]

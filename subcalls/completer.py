@@ -6,16 +6,16 @@ from dataclasses import replace
 from rlm_memory.budget import Budget, Usage
 from rlm_memory.models import Message, Model
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls.caller import Caller, Place, Request
+from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
+from rlm_memory.subcalls.endpoints import Endpoints
 from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.roster import Roster
 
 
 class BudgetedCompleter:
     """Thread-safe. Calls, tokens and dollars are limited over its life, and seconds a call."""
 
     def __init__(
-        self, settings: Settings, roster: Roster, budget: Budget, within: Ledger | None = None
+        self, settings: Settings, roster: Endpoints, budget: Budget, within: Ledger | None = None
     ) -> None:
         self._settings = settings
         self._roster = roster
@@ -36,7 +36,9 @@ class BudgetedCompleter:
         self._roster.check_prices(*(ledger.budget for ledger in self._ledger.chain))
         self._roster.sub.load()
         caller = Caller(self._settings, self._roster, Ledger(self._each, self._ledger))
-        return caller.call(Request(messages, self._roster.sub, accept=accept), Place()).text
+        return caller.call(
+            ModelRequest(messages, self._roster.sub, accept=accept), TreePosition()
+        ).text
 
 
 def make_completer(
@@ -50,7 +52,7 @@ def make_completer(
 
     Make one for each job, since its budget is never renewed.
     """
-    roster = Roster.configured(settings, model)
+    roster = Endpoints.configured(settings, model)
     if roster is None:
         return None
     return BudgetedCompleter(settings, roster, budget or settings.budget, within)

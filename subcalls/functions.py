@@ -9,17 +9,17 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from rlm_memory.errors import InputError, ModelError, RLMMemoryError
-from rlm_memory.repl.host_function import Call, HostFunction
+from rlm_memory.repl.host_function import HostCall, HostFunction
 from rlm_memory.subcalls import text
+from rlm_memory.subcalls.call_context import CallContext
 from rlm_memory.subcalls.children import ask_children
-from rlm_memory.subcalls.parallel import in_parallel
-from rlm_memory.subcalls.roster import NO_MODEL
+from rlm_memory.subcalls.concurrency import in_parallel
+from rlm_memory.subcalls.endpoints import NO_MODEL
 from rlm_memory.subcalls.schema import cell_schema
-from rlm_memory.subcalls.site import Site
 
 
 class SubCalls:
-    def __init__(self, site: Callable[[Call], AbstractContextManager[Site]]) -> None:
+    def __init__(self, site: Callable[[HostCall], AbstractContextManager[CallContext]]) -> None:
         self._site = site
 
     def all(self) -> list[HostFunction]:
@@ -35,7 +35,7 @@ class SubCalls:
             self.budget_left,
         ]
 
-    def llm_query(self, call: Call, prompt: Any, model: Any = None, sample: Any = 0) -> str:
+    def llm_query(self, call: HostCall, prompt: Any, model: Any = None, sample: Any = 0) -> str:
         """A model's reply to a prompt.
 
         The same prompt gets the same reply, from the cache. Another `sample` number asks afresh.
@@ -45,7 +45,7 @@ class SubCalls:
             return site.query(site.endpoint(model), _text(prompt, "prompt"), _sample(sample))
 
     def llm_query_batched(
-        self, call: Call, prompts: Any, model: Any = None, sample: Any = 0
+        self, call: HostCall, prompts: Any, model: Any = None, sample: Any = 0
     ) -> list[str | None]:
         """Replies to many prompts at once, in order. A failed one is None.
 
@@ -64,7 +64,7 @@ class SubCalls:
 
     def llm_map(
         self,
-        call: Call,
+        call: HostCall,
         rows: Any,
         instruction: Any,
         schema: Any = None,
@@ -89,7 +89,7 @@ class SubCalls:
                 outcomes = mapper.run(table.lines, span, site.place)
                 return table.aligned(site.without_errors("llm_map", outcomes, table.labels()))
 
-    def llm_filter(self, call: Call, rows: Any, condition: Any, model: Any = None) -> Any:
+    def llm_filter(self, call: HostCall, rows: Any, condition: Any, model: Any = None) -> Any:
         """The rows that meet a condition given in words.
 
         Rows that could not be judged are left out, and a notice names them.
@@ -108,7 +108,7 @@ class SubCalls:
                 flags = site.without_errors("llm_filter", outcomes, table.labels(), "are left out")
                 return table.chosen([place for place, flag in enumerate(flags) if flag])
 
-    def llm_reduce(self, call: Call, rows: Any, instruction: Any, model: Any = None) -> str:
+    def llm_reduce(self, call: HostCall, rows: Any, instruction: Any, model: Any = None) -> str:
         """One text, such as a summary, from any number of rows.
 
         Raises if any of the rows could not be read. A rerun pays only for what is missing.
@@ -124,13 +124,13 @@ class SubCalls:
             with outer.batch("llm_reduce", len(table.lines), instruction=task) as (site, _):
                 return reduce_rows(site.caller, endpoint, table, task, site.place)
 
-    def verify(self, call: Call, claim: Any, rows: Any, model: Any = None) -> dict[str, Any]:
+    def verify(self, call: HostCall, claim: Any, rows: Any, model: Any = None) -> dict[str, Any]:
         """Checks a claim against rows: {"supported": bool, "verdict", "reason", "ids"}.
 
         The verdict is supported, contradicted or unknown. `ids` names the rows that bear on it.
         """
+        from rlm_memory.subcalls.operators.reducing import verify_claim
         from rlm_memory.subcalls.operators.rows import read_rows
-        from rlm_memory.subcalls.operators.verifying import verify_claim
 
         with self._site(call) as outer:
             table = read_rows([rows] if isinstance(rows, str | dict) else rows)
@@ -138,7 +138,7 @@ class SubCalls:
             with outer.batch("verify", len(table.lines), instruction=claim) as (site, _):
                 return verify_claim(site.caller, endpoint, table, claim, site.place)
 
-    def rlm_query(self, call: Call, prompt: Any, context: Any = None) -> Any:
+    def rlm_query(self, call: HostCall, prompt: Any, context: Any = None) -> Any:
         """The answer of a child with its own REPL, for a sub-task that needs several steps.
 
         The child has `context`, and can read the same memories but not write. It cannot see your
@@ -150,7 +150,7 @@ class SubCalls:
                 raise outcome
             return outcome
 
-    def rlm_query_batched(self, call: Call, prompts: Any, contexts: Any = None) -> list[Any]:
+    def rlm_query_batched(self, call: HostCall, prompts: Any, contexts: Any = None) -> list[Any]:
         """Many children at once, each with its own context. A failed one is None."""
         with self._site(call) as outer:
             outer.endpoint(None)
@@ -162,7 +162,7 @@ class SubCalls:
                 outcomes = ask_children(site, list(zip(texts, each, strict=True)))
                 return site.without_errors("rlm_query_batched", outcomes, range(len(texts)))
 
-    def budget_left(self, call: Call) -> dict[str, Any]:
+    def budget_left(self, call: HostCall) -> dict[str, Any]:
         """The calls, tokens, cost, seconds and depth that remain. None is no limit."""
         with self._site(call) as site:
             ledger = site.caller.ledger
@@ -174,7 +174,7 @@ class SubCalls:
 def declarations() -> list[HostFunction]:
     """The functions, tied to no REPL, for help texts and reference pages."""
 
-    def nowhere(call: Call) -> AbstractContextManager[Site]:
+    def nowhere(call: HostCall) -> AbstractContextManager[CallContext]:
         raise ModelError(NO_MODEL)
 
     return SubCalls(nowhere).all()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rlm_memory.budget import Budget, Usage
 from rlm_memory.errors import BudgetExceededError
-from rlm_memory.subcalls.endpoint import Quote
+from rlm_memory.subcalls.endpoints import Quote
 from rlm_memory.subcalls.stop import POLL_SECONDS, Stop
 
 # Sums of floats may land a hair above a limit that each step kept to.

@@ -10,13 +10,12 @@ from rlm_memory.budget import Budget
 from rlm_memory.errors import BudgetExceededError, InputError, ModelError
 from rlm_memory.models import Message
 from rlm_memory.settings import Settings
-from rlm_memory.settings.calls import CallSettings
+from rlm_memory.settings.sections import CallSettings
 from rlm_memory.subcalls.backends.base import AttemptError, Listing, Response
-from rlm_memory.subcalls.cache import Saved
-from rlm_memory.subcalls.caller import REPLY, Caller, Place, Reply, Request
-from rlm_memory.subcalls.endpoint import Endpoint
+from rlm_memory.subcalls.caller import REPLY, Caller, ModelReply, ModelRequest, TreePosition
+from rlm_memory.subcalls.endpoints import Endpoint, Endpoints
 from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.roster import Roster
+from rlm_memory.subcalls.storage import Saved
 from rlm_memory.subcalls.trace import Step, Trace
 from rlm_memory.subcalls.trajectory import Trajectory
 
@@ -28,7 +27,7 @@ class Recording:
 
     def __init__(self, trajectory: Trajectory, settings: Settings) -> None:
         head = trajectory.root.data
-        self.turns: dict[str, Reply] = {}
+        self.turns: dict[str, ModelReply] = {}
         self._tables: dict[str, dict[str, Saved]] = {}
         try:
             for step in trajectory.root.walk():
@@ -37,7 +36,7 @@ class Recording:
             calls = CallSettings(pack_tokens=head["pack_tokens"], trajectories=False)
             self.settings = replace(settings, calls=calls)
             names = [head["model"], head["sub_model"], *head["windows"]]
-            self.roster = Roster(self.settings, [_Absent(n, head["windows"][n]) for n in names])
+            self.roster = Endpoints(self.settings, [_Absent(n, head["windows"][n]) for n in names])
             limits = head["budget"]
             self.budget = Budget(None, None, None, None, limits["max_depth"], limits["max_turns"])
         except (LookupError, TypeError, AttributeError) as error:
@@ -60,7 +59,7 @@ class Recording:
 
     def _note(self, data: dict[str, Any]) -> None:
         if "reply" in data and "slot" in data:
-            self.turns[data["slot"]] = Reply(str(data["reply"]), bool(data.get("cut_off")))
+            self.turns[data["slot"]] = ModelReply(str(data["reply"]), bool(data.get("cut_off")))
         elif "reply" in data and "key" in data:
             self._tables[data["key"]] = {REPLY: Saved(data["reply"])}
         elif "table" in data:
@@ -73,7 +72,9 @@ class _ReplayCaller(Caller):
         super().__init__(recording.settings, recording.roster, ledger, trace, recording)
         self._recording = recording
 
-    def _try(self, request: Request, place: Place, counted: int, noted: dict[str, Any]) -> Reply:
+    def _try(
+        self, request: ModelRequest, place: TreePosition, counted: int, noted: dict[str, Any]
+    ) -> ModelReply:
         # Turns are found by their place and not their prompt, so a changed output stops nothing.
         if reply := self._recording.turns.get(noted.get("slot", "")):
             return self.reuse(request, place, reply, **noted)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rlm_memory.errors import ModelError, RLMMemoryError
 from rlm_memory.memory import Hit
 from rlm_memory.models import Completer
-from rlm_memory.subcalls.parallel import in_parallel
+from rlm_memory.subcalls.concurrency import in_parallel
 from rlm_memory.subcalls.text import as_data, json_in, prompt, tagged
 
 Search = Callable[[str, int], Sequence[Hit]]

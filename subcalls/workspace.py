@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rlm_memory.errors import ModelError
 from rlm_memory.repl import reference
-from rlm_memory.repl.host_function import Call
+from rlm_memory.repl.host_function import HostCall
 from rlm_memory.repl.result import CellResult
 from rlm_memory.repl.sandbox import Sandbox
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls.caller import Caller, Place
+from rlm_memory.subcalls.call_context import CallContext
+from rlm_memory.subcalls.caller import Caller, TreePosition
+from rlm_memory.subcalls.concurrency import start_thread
+from rlm_memory.subcalls.endpoints import NO_MODEL
 from rlm_memory.subcalls.functions import SubCalls
-from rlm_memory.subcalls.parallel import start_thread
-from rlm_memory.subcalls.roster import NO_MODEL
-from rlm_memory.subcalls.site import Site
 from rlm_memory.subcalls.stop import POLL_SECONDS
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Workspace:
         self.busy = threading.RLock()
         """Held for a cell, and for the whole of a question."""
         self._read_only = read_only
-        self._running: tuple[Caller, Place] | None = None
+        self._running: tuple[Caller, TreePosition] | None = None
         self._active = 0
         self._settled = threading.Condition()
         self._functions = SubCalls(self._site).all()
@@ -89,7 +89,7 @@ class Workspace:
         self,
         code: str,
         caller: Caller | None,
-        place: Place,
+        place: TreePosition,
         *,
         supervised: bool = False,
         **options: Any,
@@ -103,7 +103,7 @@ class Workspace:
                 caller.trace.start("cell", place.parent, place.depth, code=code) as span,
                 self._supervision(caller, place) if supervised else nullcontext(),
             ):
-                self._running = (caller, Place(place.depth + 1, span, place.stop))
+                self._running = (caller, TreePosition(place.depth + 1, span, place.stop))
                 try:
                     result = self.sandbox.run(code, **options)
                 finally:
@@ -115,7 +115,7 @@ class Workspace:
             return result
 
     @contextmanager
-    def _site(self, call: Call) -> Iterator[Site]:
+    def _site(self, call: HostCall) -> Iterator[CallContext]:
         if (running := self._running) is None:
             raise ModelError(NO_MODEL)
         caller, place = running
@@ -123,14 +123,16 @@ class Workspace:
             self._active += 1
         try:
             stop = place.stop.also(call.cancelled)
-            yield Site(self, caller, Place(place.depth, place.parent, stop), call.notice)
+            yield CallContext(
+                self, caller, TreePosition(place.depth, place.parent, stop), call.notice
+            )
         finally:
             with self._settled:
                 self._active -= 1
                 self._settled.notify_all()
 
     @contextmanager
-    def _supervision(self, caller: Caller, place: Place) -> Iterator[None]:
+    def _supervision(self, caller: Caller, place: TreePosition) -> Iterator[None]:
         done = threading.Event()
 
         def watch() -> None:

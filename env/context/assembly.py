@@ -1,22 +1,64 @@
 """Chooses among the sources' candidates, and fits them into the budget."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from rlm_memory.env.context import profiles
-from rlm_memory.env.context.lines import quote
-from rlm_memory.env.context.packing import Block
-from rlm_memory.env.context.sources import Candidate, Sources
-from rlm_memory.env.ledger import DERIVED_FROM
-from rlm_memory.env.lifecycle.kinds import CONFLICTS_WITH, RECORDS
+from rlm_memory.env.context.sources import UNASKED, Candidate, Profile, Sources, caps, chosen
+from rlm_memory.env.kinds import CONFLICTS_WITH, RECORDS
+from rlm_memory.env.lines import CLOSING, OPENING, quote
 from rlm_memory.env.records import MAX_CONTENT, checked_count, checked_text
-from rlm_memory.env.search.terms import spell
 from rlm_memory.env.store import Store
+from rlm_memory.env.terms import spell
 from rlm_memory.errors import InputError, suggest
-from rlm_memory.memory import Memory
+from rlm_memory.memory import DERIVED_FROM, Memory
+
+
+def size(text: str, exact: bool) -> int:
+    """Tokens in `text`, or else its bytes: no token is shorter than one."""
+    if not exact:
+        return len(text.encode())
+    from rlm_memory.tokens import count_tokens
+
+    return count_tokens(text)
+
+
+class LineBudget:
+    """No token spans a line break that a dash or a bracket follows, so the lines' counts add up."""
+
+    def __init__(self, budget: int, max_chars: int | None, exact: bool) -> None:
+        self._lines: list[str] = []
+        self._exact = exact
+        self._budget = budget
+        self._tokens = size(OPENING, exact) + size(CLOSING, exact)
+        self._chars = (math.inf if max_chars is None else max_chars) - _units(OPENING + CLOSING)
+
+    @property
+    def text(self) -> str:
+        return "".join([OPENING, *self._lines, CLOSING]) if self._lines else ""
+
+    @property
+    def tokens(self) -> int:
+        return self._tokens if self._lines else 0
+
+    def add(self, line: str) -> bool:
+        """False if the line does not fit."""
+        line += "\n"
+        chars = _units(line)
+        if chars > self._chars or (total := self._tokens + size(line, self._exact)) > self._budget:
+            return False
+        self._lines.append(line)
+        self._tokens, self._chars = total, self._chars - chars
+        return True
+
+
+def _units(text: str) -> int:
+    """Characters as the hosts, written in JavaScript, count them: an emoji is two."""
+    return len(text.encode("utf-16-le")) // 2
+
 
 _STRATEGIES = ("relevance", "recency", "hybrid")
 _WIDTHS = (600, 200, 80)  # Characters of a memory shown: the most that still fits.
@@ -71,28 +113,28 @@ def assemble(
     task = "" if task is None else checked_text("task", task, MAX_CONTENT).strip()
     budget = checked_count("budget", settings.context_tokens if budget is None else budget)
     max_chars = None if max_chars is None else checked_count("max_chars", max_chars)
-    profile, strategy = profiles.chosen(profile, task), strategy or settings.strategy
+    profile, strategy = chosen(profile, task), strategy or settings.strategy
     if strategy not in _STRATEGIES:
         raise InputError(f"unknown strategy {strategy!r}. {suggest(str(strategy), _STRATEGIES)}")
-    caps = profiles.UNASKED if relevant_only else profiles.caps(profile, task)
+    limits = UNASKED if relevant_only else caps(profile, task)
     with store.db.reading() as connection:
         excluded = _names(exclude), _names(exclude_sessions)
         semantic = False if fast else None
         sources = Sources(store, connection, task, project, *excluded, relevant_only, semantic)
-        chosen = _choose(store, sources, caps, strategy)
-    block = Block(budget, max_chars, exact=not fast)
+        picked = _choose(store, sources, limits, strategy)
+    block = LineBudget(budget, max_chars, exact=not fast)
     items = [
         Item(each.memory.id, source, each.reason, each.memory)
-        for source, each in chosen
+        for source, each in picked
         if any(block.add(line) for line in _renderings(source, each))
     ]
     # Only what the task called for was used. Were the rest counted, it would never fade.
-    store.touch(item.id for item in items if task and item.source in profiles.UNASKED)
-    return Context(block.text, items, block.tokens, budget, profile, len(chosen) - len(items))
+    store.touch(item.id for item in items if task and item.source in UNASKED)
+    return Context(block.text, items, block.tokens, budget, profile, len(picked) - len(items))
 
 
 def _choose(
-    store: Store, sources: Sources, caps: profiles.Profile, strategy: str
+    store: Store, sources: Sources, caps: Profile, strategy: str
 ) -> list[tuple[str, Candidate]]:
     """Each source's best, without repeats, in the order in which they claim the budget."""
     now, novelty = store.clock(), _Novelty(store, sources.exclude)

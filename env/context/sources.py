@@ -1,20 +1,95 @@
-"""The places that context is drawn from. Each yields memories with the reason for them."""
+"""The places that context is drawn from, and the profiles that say how much to take from each."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from rlm_memory.env.context import gate
-from rlm_memory.env.context.lines import shorten
+from rlm_memory.env.context import relevance
 from rlm_memory.env.importance import POTENTIAL, STRUCTURAL, strength
-from rlm_memory.env.lifecycle.kinds import CHECKPOINT, HANDOFF, PROMOTED, RECORDS, REFLECTION
+from rlm_memory.env.kinds import CHECKPOINT, HANDOFF, PROMOTED, RECORDS, REFLECTION
 from rlm_memory.env.lifecycle.recap import closing_turns, open_commitments
-from rlm_memory.env.search.terms import spell
-from rlm_memory.env.sql import memories, notes, pulses
+from rlm_memory.env.lines import shorten
+from rlm_memory.env.sql import heartbeats, maintenance, memories
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.store import Store
+from rlm_memory.env.terms import spell
+from rlm_memory.errors import InputError, suggest
 from rlm_memory.memory import Memory
+
+Profile = dict[str, int]
+"""The most items from each source, the most valued source first."""
+
+PROFILES: dict[str, Profile] = {
+    "default": {
+        "trigger": 8,
+        "search": 12,
+        "checkpoint": 1,
+        "handoff": 1,
+        "structural": 10,
+        "preference": 8,
+        "commitment": 6,
+        "potential": 6,
+        "turns": 2,
+    },
+    "planning": {
+        "trigger": 8,
+        "search": 20,
+        "commitment": 12,
+        "structural": 12,
+        "handoff": 1,
+        "lesson": 6,
+        "preference": 6,
+        "potential": 6,
+    },
+    "incident": {
+        "trigger": 8,
+        "lesson": 8,
+        "search": 20,
+        "structural": 12,
+        "checkpoint": 1,
+        "turns": 6,
+        "potential": 8,
+        "handoff": 1,
+    },
+    "handoff": {
+        "checkpoint": 2,
+        "handoff": 3,
+        "turns": 8,
+        "commitment": 12,
+        "trigger": 8,
+        "structural": 10,
+        "potential": 6,
+        "search": 8,
+        "preference": 6,
+    },
+}
+UNASKED: Profile = {"trigger": 4, "search": 5}
+"""For a prompt in mid-conversation: only what the prompt itself calls for."""
+
+_STATE = ("checkpoint", "handoff")
+_CUES = {
+    "incident": r"\b(outage|incident|sev ?[0-2]|postmortem|rollback|hotfix|is down|broken)\b",
+    "planning": r"\b(plan|planning|roadmap|design|architecture|milestones?|proposal)\b",
+    "handoff": r"\b(resume|hand-?off|take over|left off|pick up|catch up)\b",
+}
+
+
+def caps(name: str, task: str) -> Profile:
+    """With no task, where things were left comes before any guess at what is needed."""
+    profile = PROFILES[name]
+    return profile if task else {k: profile[k] for k in _STATE if k in profile} | profile
+
+
+def chosen(name: str, task: str) -> str:
+    """The profile's name. `auto` goes by the words of the task."""
+    if name == "auto":
+        return next((k for k, cue in _CUES.items() if re.search(cue, task.lower())), "default")
+    if name not in PROFILES:
+        raise InputError(f"unknown profile {name!r}. {suggest(str(name), [*PROFILES, 'auto'])}")
+    return name
+
 
 _POOL = 40  # Notes read from each end, the newest and the most important.
 _ENOUGH_HITS, _HITS, _MOST_HITS = 8, 24, 200
@@ -56,7 +131,7 @@ class Sources:
         said = f"{spell(self._query[:_LONGEST_TASK])} "
         matched = {
             id: phrase
-            for id, phrase in notes.triggers(self.connection, self._user)
+            for id, phrase in maintenance.triggers(self.connection, self._user)
             if (terms := spell(phrase)) and f"{terms} " in said
         }
         for id, memory in memories.by_ids(self.connection, self._user, matched).items():
@@ -79,7 +154,7 @@ class Sources:
             if len(found) < wanted or len(hits) >= _ENOUGH_HITS:
                 break
         reason = "matches the task" if self.task else "related to the last session"
-        for rank, hit in enumerate(gate.admitted(self._query, hits, strict=self.strict)):
+        for rank, hit in enumerate(relevance.admitted(self._query, hits, strict=self.strict)):
             yield Candidate(hit, reason, 1 / (1 + rank / 10), hit.passage)
 
     def _handoff(self) -> Iterator[Candidate]:
@@ -100,7 +175,7 @@ class Sources:
         return self._weighed([each for each in found if self._belongs(each)], "open commitment")
 
     def _structural(self) -> Iterator[Candidate]:
-        for memory in filter(self._belongs, notes.pinned(self.connection, self._user, _POOL)):
+        for memory in filter(self._belongs, maintenance.pinned(self.connection, self._user, _POOL)):
             yield Candidate(memory, "pinned", 1.0)
         yield from self._weighed(
             [m for m in self._notes if m.importance >= STRUCTURAL], "important"
@@ -127,7 +202,7 @@ class Sources:
         found = {
             memory.id: memory
             for by in (False, True)
-            for memory in notes.select(
+            for memory in maintenance.select(
                 self.connection,
                 self._user,
                 types,
@@ -152,7 +227,7 @@ class Sources:
 
     @cached_property
     def _notes(self) -> list[Memory]:
-        types = notes.types(self.connection, self._user)
+        types = maintenance.types(self.connection, self._user)
         return self._pool([kind for kind in types if kind not in (*RECORDS, "commitment")])
 
     @cached_property
@@ -161,7 +236,7 @@ class Sources:
         found = [
             memory
             for kind in (HANDOFF, CHECKPOINT)
-            for memory in notes.select(
+            for memory in maintenance.select(
                 self.connection, self._user, [kind], project=self.project, limit=3
             )
         ]
@@ -171,7 +246,7 @@ class Sources:
     def _closing(self) -> list[Memory]:
         """The last session's closing turns, unless a handoff came after them."""
         but = list(self.exclude_sessions)
-        last = pulses.last_spoken(self.connection, self._user, self.project, but)
+        last = heartbeats.last_spoken(self.connection, self._user, self.project, but)
         turns = closing_turns(self.connection, self._user, last, 8) if last else []
         return [t for t in turns if not self._states or t.created_at > self._states[0].created_at]
 

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 from zipfile import BadZipFile
 
-from rlm_memory.env.exporting.envelope import ENVELOPE
+from rlm_memory.env.exporting import ENVELOPE
 from rlm_memory.env.importing import json_values
 from rlm_memory.env.importing.columns import Columns
 from rlm_memory.env.importing.dates import Dates
@@ -21,17 +21,15 @@ from rlm_memory.env.importing.formats import (
     mem0,
     messages,
     openclaw,
-    own_vault,
+    own_export,
+    plain,
     rows,
     table,
-    text,
-    workspace,
 )
-from rlm_memory.env.importing.front_matter import split_front_matter
+from rlm_memory.env.importing.formats.markdown import split_front_matter
 from rlm_memory.env.importing.items import Item, Problem, UnrecognisedError
 from rlm_memory.env.importing.json_values import Value
-from rlm_memory.env.importing.options import Options
-from rlm_memory.env.importing.reading import Reading
+from rlm_memory.env.importing.reading import Options, Reading
 from rlm_memory.env.importing.shapes import as_dict, as_list
 from rlm_memory.env.importing.sources import Source
 from rlm_memory.errors import InputError
@@ -89,7 +87,7 @@ class FileReader:
         if self.format == "markdown":
             yield from self._markdown(reading)
         elif self.format == "text":
-            yield from text.read(reading)
+            yield from plain.read_text(reading)
         elif self.format in ("csv", "tsv"):
             yield from table.read(reading, head)
         else:
@@ -98,11 +96,11 @@ class FileReader:
     def _markdown(self, reading: Reading) -> Iterator[Item]:
         front, body, line = split_front_matter(reading.whole_text())
         if front and ENVELOPE in front:
-            return own_vault.read(front, body, line)
+            return own_export.read(front, body, line)
         note = markdown.Note.of(reading, front, body, line)
-        if workspace.matches(reading.source.path):
+        if plain.matches(reading.source.path):
             self.format = "openclaw"
-            return workspace.read(note)
+            return plain.read_workspace(note)
         if inside := reading.source.vault_path:
             self.format = "clawvault"
             return clawvault.read_note(note, inside)

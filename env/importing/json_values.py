@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from rlm_memory.env.importing import limits
-from rlm_memory.env.importing.items import Problem
+from rlm_memory.env.importing.items import LARGEST_VALUE, Problem
 
 _DECODER = json.JSONDecoder(strict=False)
 _WINDOW = 1 << 20
@@ -20,7 +19,7 @@ _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 _STUB = re.compile(r"(t|tru?|f|fal?s?|n|nul?|-|\.|[eE][+-]?|\\?u[\\u0-9a-fA-F]{0,10})?\s*")
 _CUT_OFF = "the file is cut off here, in the middle of a record"
 TOO_DEEP = "nested too deeply to read: the limit is about 1,000 levels"
-_TOO_LARGE = f"one record is over the limit of {limits.LARGEST_VALUE:,} characters"
+_TOO_LARGE = f"one record is over the limit of {LARGEST_VALUE:,} characters"
 
 
 @dataclass(slots=True)
@@ -60,11 +59,11 @@ def _is_object(line: str) -> bool:
 
 
 def line_values(stream: TextIO) -> Iterator[Value | Problem]:
-    for number, raw in enumerate(iter(lambda: stream.readline(limits.LARGEST_VALUE), ""), 1):
+    for number, raw in enumerate(iter(lambda: stream.readline(LARGEST_VALUE), ""), 1):
         line = raw.strip(" \t\n\ufeff\x1a\x00")
         if not line or line.isspace():
             continue
-        if len(raw) >= limits.LARGEST_VALUE:
+        if len(raw) >= LARGEST_VALUE:
             yield Problem(number, _TOO_LARGE)
             return
         try:
@@ -116,7 +115,7 @@ def _fill(whole: dict[str, Any], window: "_Window") -> None:
             line = window.line
             items.append(window.value())
             items.lines.append(line)
-            if window.consumed - start > limits.LARGEST_VALUE:
+            if window.consumed - start > LARGEST_VALUE:
                 raise _StopError(Problem(line, _TOO_LARGE))
 
 
@@ -183,9 +182,9 @@ class _Window:
     def _refill(self) -> bool:
         """Doubles what is held, so that a long value is decoded in linear time overall."""
         held = len(self._text) - self._at
-        if held > limits.LARGEST_VALUE:
+        if held > LARGEST_VALUE:
             raise _StopError(Problem(self.line, _TOO_LARGE))
-        more = self._stream.read(max(_WINDOW, min(held, limits.LARGEST_VALUE + 1 - held)))
+        more = self._stream.read(max(_WINDOW, min(held, LARGEST_VALUE + 1 - held)))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

@@ -1,31 +1,117 @@
-"""An import: read and check everything, and only then write, a batch a transaction.
+"""An import: read and check everything, then write a batch a transaction. Also taking one back.
 
 So a bad record can refuse the import with nothing stored, no other writer waits for long, and a
 run that was interrupted leaves whole batches, which the next run finds already there.
 """
 
 import os
+import pickle
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
-from rlm_memory.env.importing.checking import Checker, Entry
 from rlm_memory.env.importing.items import Record, SessionFacts, digest
-from rlm_memory.env.importing.options import Options
-from rlm_memory.env.importing.owners import Owners
+from rlm_memory.env.importing.reading import Options
 from rlm_memory.env.importing.sources import Source, find_sources
-from rlm_memory.env.importing.spool import Spool
-from rlm_memory.env.importing.storing import store_entry
+from rlm_memory.env.importing.storing import Checker, Entry, store_entry
 from rlm_memory.env.importing.summary import ImportSummary, plural
 from rlm_memory.env.sql import imports, memories, origins, transfer
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.errors import InputError, suggest
+from rlm_memory.env.sql.imports import PastImport
+from rlm_memory.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
+
+# A batch is one transaction: long enough to spread its cost, short enough not to hold up a hook.
+_BATCH_ENTRIES = 4_000
+_BATCH_CHARACTERS = 2_000_000
+_BATCHES_IN_MEMORY = 16
+
+
+class Spool:
+    """`file` must be private and nameless, since what is read back from it is unpickled."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._batch: list[Entry] = []
+        self._held: deque[list[Entry]] = deque()
+        self._characters = self._written = 0
+        self.size = 0
+        self.owners: Counter[str] = Counter()
+
+    def append(self, entry: Entry) -> None:
+        self._batch.append(entry)
+        self.size += 1
+        if entry.owner is not None:
+            self.owners[entry.owner] += 1
+        if isinstance(entry.what, Record):
+            self._characters += len(entry.what.fields["content"])
+        elif not isinstance(entry.what, SessionFacts):
+            self._characters += sum(len(image.content) for image in entry.what.images)
+        if len(self._batch) >= _BATCH_ENTRIES or self._characters >= _BATCH_CHARACTERS:
+            self._close_batch()
+
+    def batches(self) -> Iterator[list[Entry]]:
+        """Every entry in order, once."""
+        self._close_batch()
+        while self._held:
+            yield self._held.popleft()
+        self._file.seek(0)
+        for _ in range(self._written):
+            yield pickle.load(self._file)
+
+    def _close_batch(self) -> None:
+        if self._batch and len(self._held) < _BATCHES_IN_MEMORY:
+            self._held.append(self._batch)
+        elif self._batch:
+            pickle.dump(self._batch, self._file, pickle.HIGHEST_PROTOCOL)
+            self._written += 1
+        self._batch, self._characters = [], 0
+
+
+class Owners:
+    """If the store's own user is among those named, the others' records are not theirs to see."""
+
+    def __init__(
+        self, named: Counter[str], user: str, options: Options, summary: ImportSummary
+    ) -> None:
+        self._user, self._summary = user, summary
+        self._only = options.from_user or (
+            user if user in named and not options.all_users else None
+        )
+        if options.from_user and options.from_user not in named:
+            hint = suggest(options.from_user, list(named)[:20]) if named else "They name no users."
+            raise InputError(f"no record belongs to the user {options.from_user!r}. {hint}")
+        names = [name for name in named if name != (self._only or user)]
+        count = plural(sum(named[name] for name in names), "record")
+        listed = ", ".join(f"{name!r:.60}" for name in names[:5]) + ", ..." * (len(names) > 5)
+        if names and self._only and not options.from_user:
+            summary.warnings.append(
+                f"left out {count} of other users ({listed}); import them with --user NAME, "
+                "or into this user with --all-users"
+            )
+        elif names and not self._only and not options.all_users:
+            summary.warnings.append(
+                f"{count} of {listed} went to the user {user!r}; "
+                "--user NAME chooses where they go, and --from-user NAME whose are taken"
+            )
+
+    def taken(self, batch: list[Entry]) -> Iterator[Entry]:
+        for entry in batch:
+            if entry.owner is not None and self._only not in (None, entry.owner):
+                self._summary.left_out["other users' records"] += 1
+                continue
+            if entry.owner not in (None, self._user) and isinstance(entry.what, Record):
+                fields = entry.what.fields
+                if "recorded_at" not in fields:  # Our own exports go back exactly as they were.
+                    fields["metadata"] = {"user_id": entry.owner} | fields.get("metadata", {})
+            yield entry
+
 
 PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
@@ -145,3 +231,27 @@ def _is_stored(connection: Connection, user: str, origin: str | None, id: str | 
     if origin and origins.holder(connection, user, origin) is not None:
         return True
     return bool(id and memories.by_id(connection, user, id))
+
+
+def past_imports(store: "Store") -> list[PastImport]:
+    """Newest first."""
+    with store.db.reading() as connection:
+        return imports.history(connection, store.settings.user)
+
+
+def undo_import(store: "Store", import_id: str | None = None) -> tuple[str, int]:
+    """Take back an import, by default the latest. Returns its id and how many memories it wrote.
+
+    Unlike forgetting, this lets the same files be imported again.
+    """
+    past = past_imports(store)
+    import_id = import_id or next((each.id for each in past if not each.undone), None)
+    if import_id is None:
+        raise NotFoundError("there is no import to undo")
+    if all(each.id != import_id for each in past):
+        raise NotFoundError(f"there is no import {import_id!r}; `import --list` shows them")
+    with store.db.writing() as connection:
+        undone = store.undo(import_id)
+        imports.drop_emptied_sessions(connection, store.settings.user, import_id)
+        imports.finish(connection, store.settings.user, import_id)
+    return import_id, sum(change.memories for change in undone)

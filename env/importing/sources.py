@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,10 +15,65 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, TextIO
 
-from rlm_memory.env.importing import limits
+from rlm_memory.env.importing import items
 from rlm_memory.env.importing.decoding import STRAY_BYTES, encoding_of
-from rlm_memory.env.importing.layouts import VAULT_MARKER, Layout, is_searched
 from rlm_memory.errors import InputError
+
+VAULT_MARKER = ".clawvault.json"
+
+_READABLE = re.compile(
+    r"\.(md|markdown|txt|text|json|jsonl|ndjson|csv|tsv|jsonl\.(reset|deleted)\..+)$", re.IGNORECASE
+)
+_CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json")
+_ACCOUNT_FILES = {
+    "user.json",
+    "users.json",
+    "user_settings.json",
+    "message_feedback.json",
+    "model_comparisons.json",
+    "shared_conversations.json",
+    "export_manifest.json",
+}
+_INSTRUCTIONS = {"AGENTS", "SOUL", "TOOLS", "IDENTITY", "HEARTBEAT", "BOOT", "BOOTSTRAP"}
+_SESSION_SIDE_FILE = re.compile(r"sessions\.json|.*\.(trajectory|checkpoint)[.-].*json.*")
+_VAULT_FURNITURE = re.compile(r"templates/.*|README\.md|inbox/welcome\.md|(.*/)?graph-index\.json")
+_VAULT_STATE = re.compile(r"\.clawvault/(facts\.jsonl|last-checkpoint\.json|checkpoints/.*\.json)")
+
+
+def is_searched(folder: str) -> bool:
+    hidden = folder.startswith(".") and folder not in (".", "..", ".clawvault")
+    return not hidden and folder not in ("node_modules", "__MACOSX", "__pycache__")
+
+
+class Layout:
+    def __init__(self, paths: Sequence[PurePosixPath]) -> None:
+        self._vaults = {path.parent for path in paths if path.name == VAULT_MARKER}
+        self._exports = {path.parent for path in paths if _CONVERSATIONS.fullmatch(path.name)}
+        self._workspaces = {path.parent for path in paths if path.name in ("MEMORY.md", "SOUL.md")}
+        self._workspaces |= {path.parent.parent for path in paths if path.parent.name == "memory"}
+
+    def vault_path(self, path: PurePosixPath) -> PurePosixPath | None:
+        vaults = (each for each in path.parents if each in self._vaults) if self._vaults else ()
+        return next((path.relative_to(vault) for vault in vaults), None)
+
+    def reason_to_pass(self, path: PurePosixPath) -> str | None:
+        if inside := self.vault_path(path):
+            state = inside.parts[0] == ".clawvault" and not _VAULT_STATE.fullmatch(str(inside))
+            if state or _VAULT_FURNITURE.fullmatch(str(inside)):
+                return "a vault's template, index or state"
+        # ClawVault saves a note whose title is all CJK under the name ".md".
+        if path.name.startswith(".") and path.name != ".md":
+            return "hidden"
+        if not _READABLE.search(path.name):
+            return "not Markdown, text, JSON or CSV"
+        if path.parent in self._exports and path.name in _ACCOUNT_FILES:
+            return "account details"
+        if path.parent in self._workspaces and path.stem in _INSTRUCTIONS:
+            return "an agent's instructions"
+        if path.parent.name == "sessions" and _SESSION_SIDE_FILE.fullmatch(path.name):
+            return "a session's side file"
+        return None
+
 
 _HEAD = 64 * 1024
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
@@ -151,8 +206,8 @@ def _zip_sources(source: Source, stack: ExitStack) -> list[Source]:
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
         raise InputError(f"{source.name}: a damaged or unfinished zip ({error})") from None
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
-    if len(members) > limits.MOST_ZIP_MEMBERS:
-        raise InputError(f"{source.name}: over the limit of {limits.MOST_ZIP_MEMBERS:,} files")
+    if len(members) > items.MOST_ZIP_MEMBERS:
+        raise InputError(f"{source.name}: over the limit of {items.MOST_ZIP_MEMBERS:,} files")
     if any(member.filename == "[Content_Types].xml" for member in members):
         raise InputError(f"{source.name}: an Office document; save it as CSV or text first")
     sources = [
@@ -173,11 +228,11 @@ def _zip_sources(source: Source, stack: ExitStack) -> list[Source]:
 
 def _check_expansion(source: Source, expanded: int) -> None:
     """The declared sizes can be trusted: `zipfile` never reads a member past its own."""
-    allowed = max(limits.ZIP_RATIO_APPLIES_FROM, source.size * limits.HIGHEST_ZIP_RATIO)
-    if expanded > min(allowed, limits.LARGEST_ZIP_EXPANSION):
+    allowed = max(items.ZIP_RATIO_APPLIES_FROM, source.size * items.HIGHEST_ZIP_RATIO)
+    if expanded > min(allowed, items.LARGEST_ZIP_EXPANSION):
         raise InputError(
-            f"{source.name}: expands to {expanded // limits.MEGABYTE:,} MB, over the limit of "
-            f"{limits.HIGHEST_ZIP_RATIO} times its size or "
-            f"{limits.LARGEST_ZIP_EXPANSION // limits.MEGABYTE:,} MB. If you trust it, unpack it "
+            f"{source.name}: expands to {expanded // items.MEGABYTE:,} MB, over the limit of "
+            f"{items.HIGHEST_ZIP_RATIO} times its size or "
+            f"{items.LARGEST_ZIP_EXPANSION // items.MEGABYTE:,} MB. If you trust it, unpack it "
             "and import the folder"
         )

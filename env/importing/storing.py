@@ -1,17 +1,113 @@
-"""Stores checked entries."""
+"""Checks a file's items, reports the bad ones, and stores the rest."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from rlm_memory.env import adding
-from rlm_memory.env.adding import Added
-from rlm_memory.env.importing import lossless
-from rlm_memory.env.importing.checking import Entry
-from rlm_memory.env.importing.items import Record, SessionFacts
-from rlm_memory.env.importing.shapes import present
+from rlm_memory.env.importing.detection import FileReader
+from rlm_memory.env.importing.formats import own_export
+from rlm_memory.env.importing.items import (
+    Exported,
+    Item,
+    LeftOut,
+    Problem,
+    Record,
+    SessionFacts,
+    UnrecognisedError,
+)
+from rlm_memory.env.importing.reading import Options
+from rlm_memory.env.importing.shapes import as_name, present
+from rlm_memory.env.importing.sources import Source
+from rlm_memory.env.importing.summary import ImportSummary
+from rlm_memory.env.records import MAX_TEXT, checked_fields, checked_text
 from rlm_memory.env.sql import changes, imports, memories, versions
 from rlm_memory.env.sql.memories import Stored
-from rlm_memory.env.writer import Writer
+from rlm_memory.env.writer import Added, Writer, add_record
+from rlm_memory.errors import InputError
+
+
+@dataclass(slots=True)
+class Entry:
+    what: Record | own_export.Archived | SessionFacts
+    owner: str | None = None
+    """The user that the file names for it."""
+
+
+@dataclass(frozen=True)
+class Checker:
+    options: Options
+    user: str
+    now: datetime
+    summary: ImportSummary
+
+    def entries(self, source: Source) -> Iterator[Entry]:
+        if source.passed_over:
+            self.summary.skipped_files[source.name] = source.passed_over
+            return
+        reader, count, cut = FileReader(source, self.options), 0, None
+        try:
+            for item in reader:
+                if isinstance(item, Problem) and item.cut_off:
+                    cut = item
+                elif entry := self._entry(item, source):
+                    count += 1
+                    yield entry
+        except UnrecognisedError as error:
+            if not source.named:
+                self.summary.skipped_files[source.name] = str(error)
+                return
+            self.summary.reject(f"{source.name}: {error}")
+        self.summary.formats[reader.format] += 1
+        if source.named and not source.size:
+            self.summary.warnings.append(f"{source.name} is empty")
+        elif cut and source.named and not count:
+            self.summary.reject(_placed(source, cut.line, cut.message))
+        elif cut:
+            message = f"{cut.message}; what comes before it was read"
+            self.summary.warnings.append(_placed(source, cut.line, message))
+
+    def _entry(self, item: Item, source: Source) -> Entry | None:
+        if isinstance(item, LeftOut):
+            self.summary.left_out[item.reason] += item.count
+            return None
+        if isinstance(item, SessionFacts):
+            return _session(item)
+        if isinstance(item, Problem):
+            self.summary.reject(_placed(source, item.line, item.message))
+            return None
+        try:
+            if isinstance(item, Exported):
+                owner = as_name(item.data.get("user_id")) or None
+                return Entry(own_export.checked(item.data, self.user, self.now), owner)
+            item.fields = checked_fields(self._with_defaults(item.fields))
+            if "content" not in item.fields:
+                raise InputError("content is missing")
+            return Entry(item, item.fields.pop("user_id", None))
+        except InputError as error:
+            self.summary.reject(_placed(source, item.line, str(error)))
+            return None
+
+    def _with_defaults(self, fields: dict[str, Any]) -> dict[str, Any]:
+        options = self.options
+        if options.type or options.pool or options.project:
+            fields = present(type=options.type, pool=options.pool, project=options.project) | fields
+        if options.tags and isinstance(tags := fields.get("tags", []), list):
+            fields["tags"] = [*tags, *options.tags]
+        return fields
+
+
+def _session(facts: SessionFacts) -> Entry | None:
+    try:
+        title = facts.title and checked_text("title", facts.title[:MAX_TEXT].replace("\0", ""))
+        parent = facts.parent_id and checked_text("parent", facts.parent_id)
+        return Entry(SessionFacts(checked_text("session", facts.id), title, parent))
+    except InputError:
+        return None  # Its turns have the same id, and were each reported.
+
+
+def _placed(source: Source, line: int, message: str) -> str:
+    return f"{source.name}, line {line}: {message}" if line else f"{source.name}: {message}"
 
 
 def store_entry(writer: Writer, entry: Entry, twins: dict[str, str], began: datetime) -> str | None:
@@ -21,16 +117,16 @@ def store_entry(writer: Writer, entry: Entry, twins: dict[str, str], began: date
         # A copy of something that this very import brought in was not "already imported".
         return "merged" if outcome == "known" and memory and memory.recorded_at > began else outcome
     if not isinstance(entry.what, SessionFacts):
-        return lossless.store(writer, entry.what, twins)
+        return own_export.store(writer, entry.what, twins)
     # A session that was purged must not get its title back.
     facts = present(title=entry.what.title, parent_id=entry.what.parent_id)
-    if facts and imports.has_turns(writer.connection, writer.images.user, entry.what.id):
-        lossless.fill_session(writer, {"id": entry.what.id} | facts)
+    if facts and imports.has_turns(writer.connection, writer.user, entry.what.id):
+        own_export.fill_session(writer, {"id": entry.what.id} | facts)
     return None
 
 
 def store_record(writer: Writer, record: Record) -> Added:
-    connection, user, fields = writer.connection, writer.images.user, record.fields
+    connection, user, fields = writer.connection, writer.user, record.fields
     if "id" in fields and (stored := memories.by_id(connection, user, fields["id"])):
         if added := _same_memory(writer, stored, fields):
             return added
@@ -42,7 +138,7 @@ def store_record(writer: Writer, record: Record) -> Added:
     if record.in_sequence and "session_id" in fields:
         last = memories.last_seq(connection, user, fields["session_id"])
         fields = fields | {"seq": 0 if last is None else last + 1}
-    return adding.add(writer.images, fields)
+    return add_record(writer, fields)
 
 
 def _same_memory(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Added | None:
@@ -52,7 +148,7 @@ def _same_memory(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Adde
     unchanged = any(image.content == fields["content"] for image, _ in past)
     undone = changes.action_of(writer.connection, stored.change_id) == "undo"
     if undone and memory.status == "forgotten":
-        return adding.add(writer.images, fields) if unchanged else None
+        return add_record(writer, fields) if unchanged else None
     if fields.get("recorded_at") == memory.recorded_at:  # It came from this store's own export.
         if unchanged or memory.status != "current":
             return Added(memory, "known")

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rlm_memory.env.lifecycle import likeness, replies, summaries
-from rlm_memory.env.lifecycle.conflicts.detection import is_comparable
-from rlm_memory.env.lifecycle.kinds import setting_of
-from rlm_memory.env.lifecycle.run import Run
-from rlm_memory.env.sql import notes, upkeep
+from rlm_memory.env.kinds import is_comparable, setting_of
+from rlm_memory.env.lifecycle import similarity
+from rlm_memory.env.lifecycle.run import LONGEST_NOTE, Run, dated, numbered, stand_in
+from rlm_memory.env.sql import maintenance
 from rlm_memory.env.writer import Writer
 from rlm_memory.memory import Memory
 
@@ -31,15 +30,15 @@ def _clusters(run: Run, fresh: Sequence[Memory]) -> Iterator[list[Memory]]:
     """Every member is close to one centre, so that a chain of small steps joins nothing."""
     settings = run.settings
     with run.store.db.reading() as connection:
-        among = notes.ids(connection, run.user)
-        taken = upkeep.restored(connection, run.user)
-        for link, _ in upkeep.open_conflicts(connection, run.user):
+        among = maintenance.ids(connection, run.user)
+        taken = maintenance.restored(connection, run.user)
+        for link, _ in maintenance.open_conflicts(connection, run.user):
             taken |= {link.from_id, link.to_id}
     count = max(_LARGEST, settings.cluster_size) - 1
-    alike = likeness.nearest(run, fresh, among, settings.similarity, count)
+    alike = similarity.nearest(run, fresh, among, settings.similarity, count)
     # A new note may be at the edge of a cluster whose centre is an old one.
     near = run.current({like.id for each in alike.values() for like in each} - alike.keys())
-    alike |= likeness.nearest(run, near, among, settings.similarity, count)
+    alike |= similarity.nearest(run, near, among, settings.similarity, count)
     for centre in sorted([*fresh, *near], key=lambda note: -len(alike.get(note.id, []))):
         ids = {centre.id, *(like.id for like in alike.get(centre.id, []))} - taken
         if centre.id not in ids or len(ids) < settings.cluster_size:
@@ -53,13 +52,13 @@ def _clusters(run: Run, fresh: Sequence[Memory]) -> Iterator[list[Memory]]:
 def _may_join(note: Memory, centre: Memory) -> bool:
     """A commitment is closed on its own, and a key or a pin says that a note is wanted as it is."""
     free = not (note.key or note.pinned or note.type == "commitment")
-    short = len(note.content) <= replies.LONGEST_NOTE
+    short = len(note.content) <= LONGEST_NOTE
     same = (note.type, setting_of(note)) == (centre.type, setting_of(centre))
     return free and short and same and is_comparable(note)
 
 
 def _summarise(run: Run, cluster: list[Memory]) -> bool:
-    rows = replies.numbered(map(replies.dated, cluster))
+    rows = numbered(map(dated, cluster))
     if (reply := run.ask("summarise", bool, notes=rows)) is None:
         return False
     summary, ids = reply.strip(), [each.id for each in cluster]
@@ -74,7 +73,7 @@ def _summarise(run: Run, cluster: list[Memory]) -> bool:
         return True
 
     def write(writer: Writer) -> list[str]:
-        return [summaries.stand_in(writer, summary, cluster).id, *ids]
+        return [stand_in(writer, summary, cluster).id, *ids]
 
     run.apply("consolidate", f"one verified summary of {', '.join(ids)}", cluster, write, ids)
     return True
@@ -89,7 +88,7 @@ def _fault(summary: str, cluster: list[Memory]) -> str:
     given, kept = set(_DIGITS.findall(text)), set(_DIGITS.findall(summary))
     if not given <= kept <= {*given, *dates.split(), str(len(cluster))}:
         return "the summary's numbers are not those of the notes"
-    words = likeness.telling_words(summary)
-    if len(words & likeness.telling_words(text)) * 3 <= len(words):
+    words = similarity.telling_words(summary)
+    if len(words & similarity.telling_words(text)) * 3 <= len(words):
         return "the summary has little in common with the notes"
     return "the summary is longer than the notes" if len(summary) > len(text) else ""

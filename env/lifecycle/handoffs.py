@@ -7,19 +7,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rlm_memory.env.context.lines import shorten
-from rlm_memory.env.ledger import DERIVED_FROM
+from rlm_memory.arguments import Lines
+from rlm_memory.env.kinds import CHECKPOINT, HANDOFF, is_open
 from rlm_memory.env.lifecycle import liveness
-from rlm_memory.env.lifecycle.extraction import extract
-from rlm_memory.env.lifecycle.kinds import CHECKPOINT, HANDOFF, is_open
+from rlm_memory.env.lifecycle.observations import extract
 from rlm_memory.env.lifecycle.run import Report, Run
+from rlm_memory.env.lines import shorten
 from rlm_memory.env.records import MAX_METADATA, checked_text
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, suggest
-from rlm_memory.memory import Memory
+from rlm_memory.memory import DERIVED_FROM, Memory
 
-Lines = str | Iterable[str] | None
 State = dict[str, list[str]]
 
 SECTIONS = {

@@ -3,15 +3,73 @@
 import os
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
-from rlm_memory.env.lifecycle import processes
 from rlm_memory.env.records import checked_count, checked_text
-from rlm_memory.env.sql import pulses, sessions
+from rlm_memory.env.sql import heartbeats, sessions
 from rlm_memory.env.sql.database import BusyError
-from rlm_memory.env.sql.pulses import Pulse
+from rlm_memory.env.sql.heartbeats import Heartbeat
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError
+
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh"})
+_WRAPPERS = frozenset({"uv", "uvx", "pipx", "timeout", "env", "sudo", "time", "xargs"})
+
+
+def identify(pid: int) -> str:
+    """The machine, the id and the start time: an id alone is given out again."""
+    return f"{_machine()} {pid} {_started(pid)}"
+
+
+def is_running(identity: str) -> bool | None:
+    """None if it ran on another machine or in another container, out of sight."""
+    machine, pid, started = identity.rsplit(" ", 2)
+    if machine != _machine():
+        return None
+    return bool(started) and _started(int(pid)) == started
+
+
+def calling_process() -> int:
+    """The program that ran this command, past the shells that last for one command only."""
+    import psutil
+
+    try:
+        for parent in psutil.Process().parents():
+            flags = [word for word in parent.cmdline()[1:] if word[:1] == "-" and word[:2] != "--"]
+            passing = parent.name() in _SHELLS and any("c" in flag for flag in flags)
+            if not passing and parent.name() not in _WRAPPERS:
+                return parent.pid
+    except psutil.Error:
+        pass
+    return os.getppid()
+
+
+def _machine() -> str:
+    space = Path("/proc/self/ns/pid")
+    return f"{os.uname().nodename}:{os.readlink(space) if space.exists() else ''}"
+
+
+def _started(pid: int) -> str:
+    """Empty if there is no such process."""
+    if not Path("/proc/self/stat").exists():
+        return _started_without_proc(pid)
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return ""
+    # Ticks since boot, which unlike psutil's start time do not move when the clock is set.
+    return "" if state in (b"Z", b"X") else fields[18].decode()
+
+
+def _started_without_proc(pid: int) -> str:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time():.0f}"
+    except (psutil.Error, ValueError):
+        return ""
 
 
 def start(
@@ -30,7 +88,7 @@ def start(
     now, user = store.clock(), store.settings.user
     id = f"{now:%Y%m%d-%H%M}-{os.urandom(3).hex()}" if session_id is None else _id(session_id)
     owner = caller if pid is None else checked_count("pid", pid)
-    process = None if owner is None else processes.identify(owner)
+    process = None if owner is None else identify(owner)
     with store.transaction("session", "started") as writer:
         known = next(iter(sessions.select(writer.connection, user, id)), None)
         project = project or (known.project if known else None)
@@ -39,8 +97,8 @@ def start(
         writer.save_session(
             id, status="open", project=project, started_at=started, ended_at=None, **parent
         )
-        pulse = Pulse(id, project, now, session_id is not None, process, pid is None)
-        pulses.save(writer.connection, user, pulse)
+        pulse = Heartbeat(id, project, now, session_id is not None, process, pid is None)
+        heartbeats.save(writer.connection, user, pulse)
     return id
 
 
@@ -54,10 +112,10 @@ def heartbeat(
         return
     pulse = known._replace(seen_at=store.clock())
     if pid is not None:
-        pulse = pulse._replace(process=processes.identify(checked_count("pid", pid)), guessed=False)
+        pulse = pulse._replace(process=identify(checked_count("pid", pid)), guessed=False)
     with suppress(BusyError), store.db.writing(casual=True) as connection:
-        if pulses.select(connection, store.settings.user, session_id):
-            pulses.save(connection, store.settings.user, pulse)
+        if heartbeats.select(connection, store.settings.user, session_id):
+            heartbeats.save(connection, store.settings.user, pulse)
 
 
 def end(store: Store, session_id: str) -> None:
@@ -66,40 +124,40 @@ def end(store: Store, session_id: str) -> None:
         close(writer, _id(session_id))
 
 
-def close(writer: Writer, session_id: str, died: Pulse | None = None) -> None:
-    ended_at = died.seen_at if died else writer.images.now
+def close(writer: Writer, session_id: str, died: Heartbeat | None = None) -> None:
+    ended_at = died.seen_at if died else writer.now
     writer.save_session(session_id, status="died" if died else "ended", ended_at=ended_at)
-    pulses.remove(writer.connection, writer.images.user, session_id)
-    pulses.want(writer.connection, writer.images.user, session_id)
+    heartbeats.remove(writer.connection, writer.user, session_id)
+    heartbeats.want(writer.connection, writer.user, session_id)
 
 
-def find(store: Store, session_id: str) -> Pulse | None:
+def find(store: Store, session_id: str) -> Heartbeat | None:
     with store.db.reading() as connection:
-        return next(iter(pulses.select(connection, store.settings.user, _id(session_id))), None)
+        return next(iter(heartbeats.select(connection, store.settings.user, _id(session_id))), None)
 
 
-def unclosed(store: Store, project: str | None = None) -> list[Pulse]:
+def unclosed(store: Store, project: str | None = None) -> list[Heartbeat]:
     """Most recently seen first."""
     with store.db.reading() as connection:
-        found = pulses.select(connection, store.settings.user)
+        found = heartbeats.select(connection, store.settings.user)
     return [pulse for pulse in found if project is None or pulse.project in (project, None)]
 
 
-def own_session(store: Store, project: str | None, caller: int) -> Pulse | None:
+def own_session(store: Store, project: str | None, caller: int) -> Heartbeat | None:
     """The open session that a caller who names none means: never another live process's."""
-    me = processes.identify(caller)
+    me = identify(caller)
     found = unclosed(store, project)
     own = [pulse for pulse in found if pulse.process == me]
-    left = [p for p in found if not p.named and not processes.is_running(p.process or me)]
+    left = [p for p in found if not p.named and not is_running(p.process or me)]
     return next(iter(own + left), None)
 
 
-def cause_of_death(store: Store, pulse: Pulse, waker: int | None = None) -> str | None:
+def cause_of_death(store: Store, pulse: Heartbeat, waker: int | None = None) -> str | None:
     """None while the session may be alive. `waker` is the process that asks, by waking."""
-    running = processes.is_running(pulse.process) if pulse.process else None
+    running = is_running(pulse.process) if pulse.process else None
     if running is False:
         return "its process is gone"
-    same = waker is not None and pulse.process == processes.identify(waker)
+    same = waker is not None and pulse.process == identify(waker)
     if same and not pulse.named:
         return "its process started over without sleeping"
     if running and not (same and pulse.guessed):

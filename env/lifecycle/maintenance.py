@@ -5,16 +5,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 
-from rlm_memory.env.lifecycle import extraction, liveness, promotion, reflection, tiers
+from rlm_memory.env.kinds import is_comparable
+from rlm_memory.env.lifecycle import liveness, promotion, reflection, tiers
 from rlm_memory.env.lifecycle.conflicts.claims import claims_in
-from rlm_memory.env.lifecycle.conflicts.detection import Detector, is_comparable
+from rlm_memory.env.lifecycle.conflicts.detection import Detector
 from rlm_memory.env.lifecycle.conflicts.judging import judge
 from rlm_memory.env.lifecycle.consolidation import consolidate, preview
-from rlm_memory.env.lifecycle.locks import exclusive
-from rlm_memory.env.lifecycle.run import AUTOMATIC, Report, Run
-from rlm_memory.env.lifecycle.scoring import score
-from rlm_memory.env.sql import changes, upkeep
-from rlm_memory.env.sql.upkeep import Mark
+from rlm_memory.env.lifecycle.observations import extract, request
+from rlm_memory.env.lifecycle.promotion import score
+from rlm_memory.env.lifecycle.run import AUTOMATIC, Report, Run, exclusive
+from rlm_memory.env.sql import changes, maintenance
+from rlm_memory.env.sql.maintenance import Mark
 from rlm_memory.env.store import Store
 from rlm_memory.env.watching import scan_watched
 from rlm_memory.memory import Memory
@@ -65,8 +66,8 @@ def _pass(run: Run, full: bool) -> None:
     marks = {} if full else _marks(run.store)
     for pulse in liveness.unclosed(run.store) if not run.dry_run else []:
         if liveness.cause_of_death(run.store, pulse):
-            extraction.request(run.store, pulse.session_id)
-    extraction.extract(run, wait=False)
+            request(run.store, pulse.session_id)
+    extract(run, wait=False)
     new = _new_notes(run, marks[NOTES].change if NOTES in marks else 0)
     if run.settings.scoring == "model":
         _with_model(run, "score", score, "scoring importance by model")
@@ -87,7 +88,7 @@ def _new_notes(run: Run, since: int) -> list[str]:
     store, detector = run.store, Detector(run)
     with store.db.reading() as connection:
         seen = changes.revision(connection, run.user).change
-        ids = upkeep.notes_written_since(connection, run.user, since, AUTOMATIC)
+        ids = maintenance.notes_written_since(connection, run.user, since, AUTOMATIC)
     steps = ["judge", "consolidate", *["score"] * (run.settings.scoring == "model")]
     observations = []
     for start in range(0, len(ids), _BATCH):
@@ -103,7 +104,7 @@ def _new_notes(run: Run, since: int) -> list[str]:
             if not run.dry_run:
                 detector.topics.save(connection)
                 for step in steps if run.model else []:
-                    upkeep.enqueue(connection, run.user, step, found)
+                    maintenance.enqueue(connection, run.user, step, found)
         time.sleep(tiers.BREATH if len(batch) == _BATCH else 0)
     promotion.promote(run, observations)
     if len(ids) > _BATCH:
@@ -121,7 +122,7 @@ def _with_model(
     ids, more = ids[:_FOR_THE_MODEL], ids[_FOR_THE_MODEL:]
     if ids and work(run, run.current(ids)):
         with run.store.db.writing() as connection:
-            upkeep.dequeue(connection, run.user, step, ids)
+            maintenance.dequeue(connection, run.user, step, ids)
         if more:
             run.skip(f"{what} beyond the newest {_FOR_THE_MODEL} notes, until the next pass")
         else:
@@ -131,7 +132,7 @@ def _with_model(
 def _queued(run: Run, step: str) -> list[str]:
     """One more than a pass takes, to tell whether any are left."""
     with run.store.db.reading() as connection:
-        return upkeep.queued(connection, run.user, step, _FOR_THE_MODEL + 1)
+        return maintenance.queued(connection, run.user, step, _FOR_THE_MODEL + 1)
 
 
 def _last_week(run: Run, marks: Mapping[str, Mark]) -> None:
@@ -145,13 +146,13 @@ def _last_week(run: Run, marks: Mapping[str, Mark]) -> None:
 
 def _marks(store: Store) -> dict[str, Mark]:
     with store.db.reading() as connection:
-        return upkeep.marks(connection, store.settings.user)
+        return maintenance.marks(connection, store.settings.user)
 
 
 def _mark(run: Run, step: str, change: int = 0) -> None:
     if not run.dry_run:
         with run.store.db.writing() as connection:
-            upkeep.set_mark(connection, run.user, step, Mark(run.now, change))
+            maintenance.set_mark(connection, run.user, step, Mark(run.now, change))
 
 
 def _elapsed(store: Store, mark: Mark | None, minutes: float) -> bool:

@@ -1,15 +1,24 @@
-"""Observations in and out of their line form, `- [decision|c=0.9|i=0.85] text`."""
+"""Observations: stored from their line form, or extracted by a model from a session's turns."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from rlm_memory.env.importance import STRUCTURAL
-from rlm_memory.env.lifecycle.kinds import OBSERVATION, OBSERVED, PROMOTED
-from rlm_memory.env.observation_lines import ObservationLine, format_line, parse_line
+from rlm_memory.env.kinds import OBSERVATION, OBSERVED, PROMOTED
+from rlm_memory.env.lifecycle.run import Run, exclusive
+from rlm_memory.env.lifecycle.similarity import telling_words
+from rlm_memory.env.lines import shorten
+from rlm_memory.env.observation_lines import ObservationLine, format_line, parse_line, parse_lines
+from rlm_memory.env.sql import heartbeats
+from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.store import Store
-from rlm_memory.errors import InputError
-from rlm_memory.memory import Memory
+from rlm_memory.env.writer import Writer
+from rlm_memory.errors import InputError, NotFoundError
+from rlm_memory.memory import DERIVED_FROM, Memory
 
 _ALIASES = dict.fromkeys(("task", "todo", "commitment-unresolved"), "commitment")
 
@@ -66,3 +75,114 @@ def _day(heading: str) -> date | None:
         return date.fromisoformat(heading.strip("# \t"))
     except ValueError:
         return None
+
+
+TYPES = ("decision", "lesson", "preference", "commitment", "fact", "relationship")
+
+_CHUNK = 12_000  # Bytes, and so at most as many tokens; about a quarter of that in English.
+_PIECE, _OVERLAP = 2_800, 200  # Characters.
+_NOTHING = re.compile(r"\b(none|nothing|no observations?)\b", re.IGNORECASE)
+_CITED = re.compile(r"\s*[(\[]turns?:? *(\d{1,6}(?:[ ,-]+\d{1,6})*)[)\]]\.?\s*$", re.IGNORECASE)
+
+
+class Piece(NamedTuple):
+    turn: Memory
+    text: str
+    completes: int
+    """The row of the turn if this is its last piece, and else 0."""
+
+
+def request(store: Store, session_id: str) -> None:
+    """Leave a session's turns waiting for the next extraction."""
+    with store.db.writing() as connection:
+        heartbeats.want(connection, store.settings.user, session_id)
+
+
+def extract(run: Run, session_id: str | None = None, *, wait: bool = True) -> None:
+    """From one session, or from all that wait. Each chunk commits with the place to resume at."""
+    if session_id is not None and not run.store.sessions(session_id):
+        raise NotFoundError(f"there is no session {session_id!r}")
+    if session_id is not None and not run.dry_run:
+        request(run.store, session_id)
+    with run.store.db.reading() as connection:
+        waiting = [id for id in heartbeats.wanted(connection, run.user) if session_id in (id, None)]
+    what = f"extraction from {len(waiting)} session{'s' * (len(waiting) != 1)}"
+    if not waiting or not run.may_ask(what):
+        return
+    with exclusive(run.store.settings, "extraction", wait=wait) as alone:
+        if not alone:
+            run.skip(f"{what}: another process is at it")
+        for id in waiting if alone else []:
+            with run.store.db.reading() as connection:
+                turns = heartbeats.unread_turns(connection, run.user, id)
+            # all() stops at the first chunk that fails, so that none is ever passed over.
+            all(_read(run, id, chunk) for chunk in _chunks(turns))
+
+
+def _chunks(turns: Sequence[Stored]) -> Iterator[list[Piece]]:
+    chunk: list[Piece] = []
+    size = 0
+    for turn, n, _ in turns:
+        starts = range(0, max(len(turn.content) - _OVERLAP, 1), _PIECE - _OVERLAP)
+        for start in starts:
+            piece = Piece(turn, turn.content[start : start + _PIECE], n * (start == starts[-1]))
+            cost = len(piece.text.encode()) + 40
+            if chunk and size + cost > _CHUNK:
+                yield chunk
+                chunk, size = [], 0
+            chunk.append(piece)
+            size += cost
+    if chunk:
+        yield chunk
+
+
+def _read(run: Run, session_id: str, chunk: list[Piece]) -> bool:
+    rows = "\n".join(
+        f"{number}. {piece.turn.created_at:%Y-%m-%d} "
+        f"{shorten(piece.turn.speaker or piece.turn.role or 'user', 40)}: "
+        f"{json.dumps(piece.text, ensure_ascii=False)}"
+        for number, piece in enumerate(chunk, 1)
+    )
+    if (reply := run.ask("extract", _is_answer, turns=rows)) is None:
+        return False
+    found = [_sourced(line, chunk) for line in parse_lines(reply)]
+    reason = f"{len(found)} observation{'s' * (len(found) != 1)} from session {session_id}"
+    write = partial(_write, session_id, found, max(piece.completes for piece in chunk))
+    return run.apply("extract", reason, [piece.turn for piece in chunk], write)
+
+
+def _is_answer(reply: str) -> bool:
+    return bool(parse_lines(reply)) or bool(_NOTHING.search(reply))
+
+
+def _sourced(line: ObservationLine, chunk: list[Piece]) -> tuple[ObservationLine, list[Memory]]:
+    """The line without its citation, and the turns cited, or else the one most like it."""
+    cited = _CITED.search(line.text)
+    text = (line.text[: cited.start()] if cited else "") or line.text
+    numbers = [int(number) for number in re.findall(r"\d+", cited[1] if cited else "")]
+    pieces = [chunk[number - 1] for number in numbers if 0 < number <= len(chunk)]
+    words = telling_words(text)
+    pieces = pieces or [max(chunk, key=lambda piece: len(words & telling_words(piece.text)))]
+    kind = line.type if line.type in TYPES else "fact"
+    turns = {piece.turn.id: piece.turn for piece in pieces}
+    return ObservationLine(kind, line.confidence, line.importance, text), list(turns.values())
+
+
+def _write(
+    session_id: str, found: list[tuple[ObservationLine, list[Memory]]], n: int, writer: Writer
+) -> list[str]:
+    ids = []
+    for line, turns in found:
+        latest = max(turns, key=lambda turn: turn.created_at)
+        record: dict[str, Any] = to_record(line, latest.created_at) | {
+            "session_id": session_id,
+            # What the user likes holds in every project; a project's conventions are decisions.
+            "project": None if line.type == "preference" else latest.project,
+            "source": "extraction",
+        }
+        observation = writer.add(**record)
+        for turn in turns:
+            writer.link(observation.id, DERIVED_FROM, turn.id)
+        ids.append(observation.id)
+    heartbeats.mark_read(writer.connection, writer.user, session_id, n)
+    return ids

@@ -1,17 +1,48 @@
-"""Turns observations into lasting knowledge: at once if structural, and else when they recur."""
+"""Raises notes' standing: importance scored by a model, and observations made lasting."""
 
 from collections.abc import Sequence
 from functools import partial
 
-from rlm_memory.env.importance import POTENTIAL, STRUCTURAL
-from rlm_memory.env.lifecycle import likeness
+from rlm_memory.env.importance import POTENTIAL, STRUCTURAL, rule_score
+from rlm_memory.env.kinds import OBSERVATION, PROMOTED, REPEATS
+from rlm_memory.env.lifecycle import similarity
 from rlm_memory.env.lifecycle.conflicts import rules
-from rlm_memory.env.lifecycle.conflicts.words import NAME, WORDS, words_of
-from rlm_memory.env.lifecycle.kinds import OBSERVATION, PROMOTED, REPEATS
-from rlm_memory.env.lifecycle.run import Run
-from rlm_memory.env.sql import memories, notes, upkeep
+from rlm_memory.env.lifecycle.conflicts.claims import NAME, WORDS, words_of
+from rlm_memory.env.lifecycle.run import Run, answers, dated, numbered
+from rlm_memory.env.sql import maintenance, memories
 from rlm_memory.env.writer import Writer
 from rlm_memory.memory import Memory
+
+_PER_CALL = 25
+_SCORE = r"0\.\d+|1\.0+|[01](?!\.?\d)"
+
+
+def score(run: Run, fresh: Sequence[Memory]) -> bool:
+    """False if the model failed before every note was seen."""
+    with run.store.db.reading() as connection:
+        overruled = maintenance.overruled(connection, run.user, "score")
+    unscored = [
+        note
+        for note in fresh
+        if note.importance == rule_score(note.content, note.type)
+        and not (note.id in overruled or OBSERVATION in note.tags)
+    ]
+    for start in range(0, len(unscored), _PER_CALL):
+        batch = unscored[start : start + _PER_CALL]
+        rows = numbered(map(dated, batch))
+        if (reply := run.ask("score", bool, notes=rows)) is None:
+            return False
+        given = answers(reply, _SCORE)
+        scores = {note.id: float(given[at]) for at, note in enumerate(batch) if at in given}
+        run.apply(
+            "score", f"the model scored {len(scores)} notes", batch, partial(_write_scores, scores)
+        )
+    return True
+
+
+def _write_scores(scores: dict[str, float], writer: Writer) -> list[str]:
+    return [writer.update(id, importance=value).id for id, value in scores.items()]
+
 
 _PARAPHRASE = 0.7  # Loose, since a promotion retires nothing.
 _NEIGHBOURS = 8
@@ -26,10 +57,10 @@ def promote(run: Run, ids: Sequence[str]) -> None:
     if not fresh:
         return
     with run.store.db.reading() as connection:
-        done = upkeep.overruled(connection, run.user, "promote")
-        observations = notes.ids(connection, run.user, OBSERVATION)
+        done = maintenance.overruled(connection, run.user, "promote")
+        observations = maintenance.ids(connection, run.user, OBSERVATION)
     potential = [note for note in fresh if note.importance < STRUCTURAL]
-    alike = likeness.nearest(run, potential, observations, _PARAPHRASE, _NEIGHBOURS)
+    alike = similarity.nearest(run, potential, observations, _PARAPHRASE, _NEIGHBOURS)
     for note in fresh:
         if note.id in done:
             continue

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rlm_memory.env.context.lines import quote
-from rlm_memory.env.lifecycle.kinds import HANDOFF, is_open
-from rlm_memory.env.sql import notes, pulses, sessions
+from rlm_memory.env.kinds import HANDOFF, is_open
+from rlm_memory.env.lines import quote
+from rlm_memory.env.sql import heartbeats, maintenance, sessions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.store import Store
 from rlm_memory.errors import NotFoundError
@@ -60,11 +60,11 @@ def recap(
     with store.db.reading() as connection:
 
         def newest(kind: str, limit: int) -> list[Memory]:
-            return notes.select(connection, user, [kind], project=project, limit=limit)
+            return maintenance.select(connection, user, [kind], project=project, limit=limit)
 
         if session_id is None:
             handoffs = newest(HANDOFF, _HANDOFFS)
-            last = pulses.last_spoken(connection, user, project, list(but))
+            last = heartbeats.last_spoken(connection, user, project, list(but))
         else:
             line = lineage(connection, user, session_id)
             handoffs, last = store.recall(_HANDOFFS, type=HANDOFF, session_id=line), session_id
@@ -80,7 +80,7 @@ def recap(
 
 
 def open_commitments(connection: Connection, user: str, project: str | None) -> list[Memory]:
-    found = notes.select(connection, user, ["commitment"], project=project, limit=_SCANNED)
+    found = maintenance.select(connection, user, ["commitment"], project=project, limit=_SCANNED)
     return list(filter(is_open, found))
 
 

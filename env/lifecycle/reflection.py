@@ -5,24 +5,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from rlm_memory.env.context.lines import shorten
-from rlm_memory.env.ledger import DERIVED_FROM, SUPERSEDED_BY
-from rlm_memory.env.lifecycle import replies
+from rlm_memory.env.kinds import HANDOFF, PROMOTED, RECORDS, REFLECTION, REPEATS, SUMMARY
 from rlm_memory.env.lifecycle.conflicts import resolution
-from rlm_memory.env.lifecycle.kinds import (
-    HANDOFF,
-    PROMOTED,
-    RECORDS,
-    REFLECTION,
-    REPEATS,
-    SUMMARY,
-)
 from rlm_memory.env.lifecycle.recap import open_commitments
-from rlm_memory.env.lifecycle.run import Report, Run
-from rlm_memory.env.sql import notes
+from rlm_memory.env.lifecycle.run import Report, Run, dated
+from rlm_memory.env.lines import shorten
+from rlm_memory.env.sql import maintenance
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError
-from rlm_memory.memory import Memory
+from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY, Memory
 
 WEEK = timedelta(days=7)
 _READ, _SHOWN_TO_MODEL, _LINES, _WIDTH = 500, 80, 12, 200
@@ -96,8 +87,8 @@ def _sections(
     run: Run, span: tuple[datetime, datetime], project: str | None
 ) -> dict[str, list[Line]]:
     with run.store.db.reading() as connection:
-        kinds = [kind for kind in notes.types(connection, run.user) if kind not in RECORDS]
-        week = notes.select(
+        kinds = [kind for kind in maintenance.types(connection, run.user) if kind not in RECORDS]
+        week = maintenance.select(
             connection,
             run.user,
             kinds,
@@ -106,7 +97,7 @@ def _sections(
             between=span,
             by_importance=True,
         )
-        handoffs = notes.select(
+        handoffs = maintenance.select(
             connection, run.user, [HANDOFF], project=project, limit=1, between=span
         )
         owed = [
@@ -141,7 +132,7 @@ def _noticed(run: Run, week: list[Memory]) -> list[Line]:
     shown = {note.id: note for note in week[:_SHOWN_TO_MODEL] if len(note.content) <= 2 * _WIDTH}
     if len(shown) < 2 or not run.may_ask("looking for patterns beyond what was repeated"):
         return []
-    rows = "\n".join(f"{id} {note.type} {replies.dated(note)}" for id, note in shown.items())
+    rows = "\n".join(f"{id} {note.type} {dated(note)}" for id, note in shown.items())
     found = [
         (shorten(text, 2 * _WIDTH), list(dict.fromkeys(ids.replace(",", " ").split())))
         for text, ids in _CITED.findall(run.ask("patterns", bool, notes=rows) or "")

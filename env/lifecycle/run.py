@@ -1,9 +1,13 @@
 """One pass of automatic changes: each is logged with its reason, or in a dry run only listed."""
 
+import fcntl
+import json
 import os
+import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +15,30 @@ from string import Template
 from typing import Any
 
 from rlm_memory.budget import Usage
-from rlm_memory.env.sql import memories, upkeep
+from rlm_memory.env.kinds import OBSERVATION, SUMMARY
+from rlm_memory.env.records import MAX_TAGS
+from rlm_memory.env.sql import maintenance, memories
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, ModelError
-from rlm_memory.memory import Memory
+from rlm_memory.home import user_folder
+from rlm_memory.memory import DERIVED_FROM, Memory
 from rlm_memory.models import Completer
+from rlm_memory.settings import Settings
+
+
+@contextmanager
+def exclusive(settings: Settings, name: str, *, wait: bool) -> Iterator[bool]:
+    """Yields whether this caller has the work to itself."""
+    with (user_folder(settings, "locks") / name).open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            alone = False
+        else:
+            alone = True
+        yield alone
+
 
 AUTOMATIC = ("tier", "promote", "supersede", "flag", "deduplicate", "score", "reflect")
 """The changes that give no note new words, so that nothing has to be looked at again."""
@@ -137,7 +159,7 @@ class Run:
         """A memory's row, which is higher for one stored later."""
         if id not in self._numbers:
             with self.store.db.reading() as connection:
-                self._numbers[id] = upkeep.number(connection, self.user, id)
+                self._numbers[id] = maintenance.number(connection, self.user, id)
         return self._numbers[id]
 
     def apply(
@@ -172,3 +194,52 @@ class Run:
 
 def _basis(memory: Memory | None) -> object:
     return memory and (memory.status, memory.content, memory.valid_from, memory.pinned, memory.key)
+
+
+LONGEST_NOTE = 2000
+"""Characters. A longer note is a document, which no model is asked to judge or replace."""
+
+
+def dated(note: Memory) -> str:
+    """In quotes, so that a note cannot forge a row of its own."""
+    text = json.dumps(note.content[:LONGEST_NOTE], ensure_ascii=False)
+    return f"{note.valid_from:%Y-%m-%d} {text}"
+
+
+def numbered(rows: Iterable[str]) -> str:
+    return "\n".join(f"{number}. {row}" for number, row in enumerate(rows, 1))
+
+
+def answers(reply: str, pattern: str) -> dict[int, str]:
+    """What follows each row's number, by the row's index."""
+    found = re.findall(rf"^\W*(\d{{1,4}})[^\w\n]+?({pattern})\b", reply.lower(), re.MULTILINE)
+    return {int(number) - 1: answer for number, answer in found}
+
+
+def stand_in(
+    writer: Writer, text: str, sources: Sequence[Memory], metadata: Mapping[str, Any] | None = None
+) -> Memory:
+    """`sources` come oldest first. Forgetting any of them forgets the summary."""
+    latest = sources[-1]
+    tags = dict.fromkeys([SUMMARY, *(tag for each in sources for tag in each.tags)])
+    triggers = [t for each in sources if isinstance(t := each.metadata.get("triggers"), list)]
+    phrases = list(dict.fromkeys(str(phrase) for each in triggers for phrase in each))
+    summary = writer.add(
+        text,
+        type=latest.type,
+        importance=max(each.importance for each in sources),
+        confidence=min(each.confidence for each in sources),
+        tier="warm",
+        tags=[tag for tag in tags if tag != OBSERVATION][:MAX_TAGS],
+        pool=latest.pool,
+        project=latest.project,
+        speaker=latest.speaker,
+        created_at=latest.valid_from,
+        # The count also keeps a summary from being merged into a source with the same words.
+        metadata={"sources": len(sources), **(metadata or {})}
+        | ({"triggers": phrases} if phrases else {}),
+    )
+    for source in sources:
+        writer.link(summary.id, DERIVED_FROM, source.id)
+        writer.supersede(source.id, by=summary.id, at=latest.valid_from)
+    return summary

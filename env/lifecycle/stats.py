@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlm_memory.env.importance import bucket
-from rlm_memory.env.sql import pulses, upkeep
+from rlm_memory.env.sql import heartbeats, maintenance
 from rlm_memory.env.store import Store
 from rlm_memory.home import user_path, vectors_path
 
@@ -57,12 +57,12 @@ def gather(store: Store) -> Stats:
     user = store.settings.user
     statuses, types, tiers, pools, buckets = (Counter[str]() for _ in range(5))
     with store.db.reading() as connection:
-        for status, type, tier, pool, importance, count in upkeep.census(connection, user):
+        for status, type, tier, pool, importance, count in maintenance.census(connection, user):
             statuses[status] += count
             names = (type, tier, pool, bucket(importance)) if status == "current" else ()
             for counter, name in zip((types, tiers, pools, buckets), names, strict=False):
                 counter.update({} if name is None else {name: count})
-        last = upkeep.marks(connection, user).get("pass")
+        last = maintenance.marks(connection, user).get("pass")
         database = store.db.path
         return Stats(
             memories=statuses["current"],
@@ -73,9 +73,9 @@ def gather(store: Store) -> Stats:
             pools=dict(pools.most_common()),
             buckets={name: buckets[name] for name in ("structural", "potential", "contextual")},
             sessions=len(store.sessions()),
-            open_sessions=len(pulses.select(connection, user)),
-            awaiting_extraction=len(pulses.wanted(connection, user)),
-            conflicts=len(upkeep.open_conflicts(connection, user)),
+            open_sessions=len(heartbeats.select(connection, user)),
+            awaiting_extraction=len(heartbeats.wanted(connection, user)),
+            conflicts=len(maintenance.open_conflicts(connection, user)),
             bytes={
                 "database": _size(database) + _size(Path(f"{database}-wal")),
                 "vectors": _size(vectors_path(store.settings)),

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rlm_memory.env.importance import DAY, decayed
-from rlm_memory.env.lifecycle.kinds import is_aggregated
+from rlm_memory.env.kinds import is_aggregated
 from rlm_memory.env.lifecycle.run import Run
-from rlm_memory.env.sql import upkeep
+from rlm_memory.env.sql import maintenance
+from rlm_memory.env.sql.maintenance import Placed
 from rlm_memory.env.sql.rows import to_micros
-from rlm_memory.env.sql.upkeep import Placed
 from rlm_memory.env.writer import Writer
-from rlm_memory.settings.lifecycle import LifecycleSettings
+from rlm_memory.settings.sections import LifecycleSettings
 
 Rule = Mapping[str, Any]
 
@@ -26,7 +26,7 @@ BREATH = 0.005
 """Seconds between two long transactions, in which a waiting writer gets its turn."""
 
 
-class Move(NamedTuple):
+class TierMove(NamedTuple):
     tier: str
     pool: str | None
     why: str
@@ -46,7 +46,7 @@ def preset_rules(settings: LifecycleSettings) -> list[Rule]:
 
 def curate(run: Run) -> None:
     """Where a memory belongs follows from the time alone, so a second pass moves nothing."""
-    groups: dict[Move, list[Placed]] = defaultdict(list)
+    groups: dict[TierMove, list[Placed]] = defaultdict(list)
     for row, move in _plan(run):
         if (move.tier, move.pool) != (row.tier, row.pool):
             groups[move].append(row)
@@ -65,12 +65,12 @@ def curate(run: Run) -> None:
                 time.sleep(BREATH if len(batch) == _BATCH else 0)
 
 
-def _plan(run: Run) -> list[tuple[Placed, Move]]:
+def _plan(run: Run) -> list[tuple[Placed, TierMove]]:
     settings, now = run.settings, to_micros(run.now)
     rules = [(rule, _describe(rule)) for rule in (*settings.rules, *preset_rules(settings))]
     with run.store.db.reading() as connection:
-        rows = [r for r in upkeep.placed(connection, run.user) if r.id not in run.retired]
-    plan: list[tuple[Placed, Move]] = []
+        rows = [r for r in maintenance.placed(connection, run.user) if r.id not in run.retired]
+    plan: list[tuple[Placed, TierMove]] = []
     active = []
     for row in rows:
         idle = (now - max(row.used, row.handled)) / (DAY * 1e6)
@@ -87,12 +87,12 @@ def _plan(run: Run) -> list[tuple[Placed, Move]]:
     return plan
 
 
-def _place(row: Placed, idle: float, strength: float, rules: list[tuple[Rule, str]]) -> Move:
+def _place(row: Placed, idle: float, strength: float, rules: list[tuple[Rule, str]]) -> TierMove:
     """Rules are followed until none moves it further, or the next pass would."""
-    move = Move(row.tier, row.pool, "")
+    move = TierMove(row.tier, row.pool, "")
     if row.tier == "cold":
-        aggregated = is_aggregated(row.type, upkeep.tags_of(row))
-        move = Move("warm" if aggregated else "hot", row.pool, "used again")
+        aggregated = is_aggregated(row.type, maintenance.tags_of(row))
+        move = TierMove("warm" if aggregated else "hot", row.pool, "used again")
     due = [
         (rule, why)
         for rule, why in rules
@@ -105,17 +105,17 @@ def _place(row: Placed, idle: float, strength: float, rules: list[tuple[Rule, st
     return move
 
 
-def _step(row: Placed, rules: list[tuple[Rule, str]]) -> Move | None:
+def _step(row: Placed, rules: list[tuple[Rule, str]]) -> TierMove | None:
     """The first rule that names a pool decides the pool, and likewise the tier."""
     matching = [(rule, why) for rule, why in rules if _matches(rule, row)]
     pool, why = next(((r["into_pool"], w) for r, w in matching if "into_pool" in r), (row.pool, ""))
     tiers = ((rule["move_to"], why) for rule, why in matching if "move_to" in rule)
     tier, reason = (row.tier, "") if row.pinned else next(tiers, (row.tier, ""))
-    return None if (tier, pool) == (row.tier, row.pool) else Move(tier, pool, why or reason)
+    return None if (tier, pool) == (row.tier, row.pool) else TierMove(tier, pool, why or reason)
 
 
 def _matches(rule: Rule, row: Placed) -> bool:
-    if "tag" in rule and rule["tag"] not in upkeep.tags_of(row):
+    if "tag" in rule and rule["tag"] not in maintenance.tags_of(row):
         return False
     return all(rule[name] == getattr(row, name) for name in _MATCHED if name in rule)
 
@@ -130,13 +130,13 @@ def _describe(rule: Rule) -> str:
     return ", ".join(conditions) or "a rule for every memory"
 
 
-def _write(rows: list[Placed], move: Move, writer: Writer) -> list[str]:
+def _write(rows: list[Placed], move: TierMove, writer: Writer) -> list[str]:
     """Leaves out what was changed or used since the plan was made."""
-    connection, images = writer.connection, writer.images
-    rows = upkeep.still_as_placed(connection, rows)
+    connection = writer.connection
+    rows = maintenance.still_as_placed(connection, rows)
     if rows:
         plain = [row.n for row in rows if row.pool == move.pool]
-        upkeep.retier(connection, plain, move.tier, images.now, images.change())
+        maintenance.retier(connection, plain, move.tier, writer.now, writer.change())
     for row in rows:
         if row.pool != move.pool:
             writer.update(row.id, tier=move.tier, pool=move.pool)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rlm_memory.env.kinds import CHECKPOINT, HANDOFF
 from rlm_memory.env.lifecycle import liveness
-from rlm_memory.env.lifecycle.kinds import CHECKPOINT, HANDOFF
 from rlm_memory.env.lifecycle.recap import Recap, closing_turns, lineage, recap, section
-from rlm_memory.env.sql import notes, pulses
+from rlm_memory.env.sql import heartbeats, maintenance
 from rlm_memory.env.store import Store
 from rlm_memory.errors import NotFoundError
 from rlm_memory.memory import Memory
@@ -106,7 +106,7 @@ def recover(store: Store, session_id: str | None, project: str | None) -> Recove
         if not pulse.named and store.get(key=f"{CHECKPOINT}:{pulse.session_id}"):
             return _recovery(store, pulse.session_id, "has not slept since its checkpoint")
     with store.db.reading() as connection:
-        last = pulses.last_closed(connection, store.settings.user, project)
+        last = heartbeats.last_closed(connection, store.settings.user, project)
     died = last is not None and store.sessions(last)[0].status == "died"
     return _recovery(store, last, "died") if last and died else None
 
@@ -120,5 +120,5 @@ def _recovery(store: Store, session_id: str, cause: str) -> Recovery:
             turns = [turn for turn in turns if turn.recorded_at >= states[0].updated_at]
         else:
             project = next((each.project for each in store.sessions(session_id)), None) or ""
-            states = notes.select(connection, user, kinds, project=project, limit=1)
+            states = maintenance.select(connection, user, kinds, project=project, limit=1)
     return Recovery(session_id, cause, states[0] if states else None, turns)

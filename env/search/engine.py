@@ -5,21 +5,37 @@ from typing import TYPE_CHECKING
 
 from rlm_memory.clock import Clock
 from rlm_memory.env.filters import Filters
-from rlm_memory.env.search import fusion as fusing
-from rlm_memory.env.search import reranking
-from rlm_memory.env.search.passages import best_passage
-from rlm_memory.env.search.pool import Gatherer, MeaningLeg, Pool
+from rlm_memory.env.search import chunks, ranking
+from rlm_memory.env.search import ranking as fusing
+from rlm_memory.env.search.candidates import Candidates, Gatherer, MeaningSearch
+from rlm_memory.env.search.indexing import Indexer, Progress, Synced
 from rlm_memory.env.search.query import Query, parse
-from rlm_memory.env.search.upkeep import Progress, Synced, Upkeep
 from rlm_memory.env.sql import candidates, keywords
 from rlm_memory.env.sql.database import Database
+from rlm_memory.env.terms import fold, spell
 from rlm_memory.errors import InputError
 from rlm_memory.memory import Hit
 from rlm_memory.models import Embedder
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
-    from rlm_memory.env.search.encoder import Vectors
+    from rlm_memory.env.search.embedders import Vectors
+
+_CHARACTERS, _SHARED = 1000, 200
+
+
+def best_passage(text: str, query: Query) -> str:
+    """The first of the passages that hold the most of the query's literals, and then terms."""
+    if len(text) <= _CHARACTERS:
+        return text
+    wanted = set(query.terms)
+
+    def held(passage: str) -> tuple[int, int]:
+        literals = sum(literal in fold(passage) for literal in query.literals)
+        return literals, len(wanted.intersection(spell(passage).split()))
+
+    spans = chunks.split(text, _CHARACTERS, _SHARED, len)
+    return max((text[start:end] for start, end in spans), key=held).strip()
 
 
 class Searcher:
@@ -33,9 +49,9 @@ class Searcher:
         self._db, self._clock, self._user = db, clock, settings.user
         self._settings = settings.search
         self._weights = fusing.checked_weights(settings.search.weights)
-        self._upkeep = Upkeep(db, settings, hosted)
+        self._upkeep = Indexer(db, settings, hosted)
         model = settings.search.reranker
-        self._reranker = reranking.Reranker(settings, model) if model else None
+        self._reranker = ranking.Reranker(settings, model) if model else None
 
     def search(
         self,
@@ -60,9 +76,9 @@ class Searcher:
         if not (parsed.text and total and top_k):
             return []
         reranker = None if semantic is False else self._reranker
-        count = min(max(top_k, reranking.DEPTH if reranker else 0), total)
+        count = min(max(top_k, ranking.DEPTH if reranker else 0), total)
 
-        def rank(meaning: MeaningLeg | None) -> list[Hit]:
+        def rank(meaning: MeaningSearch | None) -> list[Hit]:
             return self._rank(parsed, count, filters, meaning, explain, fusion, cut)
 
         hits = None
@@ -110,7 +126,7 @@ class Searcher:
         query: Query,
         count: int,
         filters: Filters,
-        meaning: MeaningLeg | None,
+        meaning: MeaningSearch | None,
         explain: bool,
         fusion: str | None,
         cut: bool,
@@ -138,6 +154,6 @@ class Searcher:
         ]
 
 
-def _relevance(pool: Pool, n: int, coverage: float) -> float:
+def _relevance(pool: Candidates, n: int, coverage: float) -> float:
     literal = sum(n in each for each in pool.literals) / max(len(pool.literals), 1)
     return min(1.0, max(coverage, pool.cosines.get(n, 0.0), 0.75 * literal))

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rlm_memory.env.search.block import Block, unpack
-from rlm_memory.env.search.encoder import Vectors
+from rlm_memory.env.search.embedders import Vectors
 from rlm_memory.env.search.lance_folder import TABLE, LanceFolder
+from rlm_memory.env.search.matrix import VectorMatrix, unpack
 from rlm_memory.env.sql.outbox import Staged, stamp
 
 os.environ.setdefault("LANCEDB_LOG", "error")  # Its warnings would land amid a command's output.
@@ -36,12 +36,12 @@ class LanceTable:
         self._table: Any = self._connect().open_table(TABLE) if folder.table.is_dir() else None
         self._shape: tuple[int, int] | None = None
 
-    def read(self, owner: str, ns: Collection[int] | None = None) -> Block:
+    def read(self, owner: str, ns: Collection[int] | None = None) -> VectorMatrix:
         condition = f"owner = '{owner}'" + ("" if ns is None else f" AND {_among(ns)}")
         rows = self._scan(["n", "chunk", "vector"]).where(condition).to_arrow()
         flat = rows["vector"].combine_chunks().flatten().to_numpy()
         vectors = flat.reshape(-1, self._dimensions)
-        return Block.arrange(rows["n"].to_numpy(), rows["chunk"].to_numpy(), vectors)
+        return VectorMatrix.arrange(rows["n"].to_numpy(), rows["chunk"].to_numpy(), vectors)
 
     def nearest(
         self, owner: str, query: Vectors, count: int, skipped: Container[int]

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlm_memory.env.search.block import Block, pack
-from rlm_memory.env.search.encoder import Encoder, Hosted, Vectors, load_encoder, unit
+from rlm_memory.env.search.embedders import Encoder, Hosted, Vectors, load_encoder, unit
 from rlm_memory.env.search.flushing import Flusher
+from rlm_memory.env.search.matrix import VectorMatrix, pack
 from rlm_memory.env.search.notices import say_once
-from rlm_memory.env.search.vector_leg import VectorLeg, View
+from rlm_memory.env.search.vector_search import VectorSearch, VectorView
 from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import BusyError, Database
 from rlm_memory.errors import EmbedderError
@@ -34,15 +34,15 @@ class Semantic:
         self._encoder: Encoder = load_encoder(settings, hosted)
         self._claimed = False
         self._viewing = threading.Lock()
-        self._flushed: tuple[object, Block | LanceTable | None] = (None, None)
-        self._view: tuple[outbox.State, View, int] | None = None
+        self._flushed: tuple[object, VectorMatrix | LanceTable | None] = (None, None)
+        self._view: tuple[outbox.State, VectorView, int] | None = None
         self.behind = False
         """Whether the last view left work that a search should not wait for."""
 
-    def leg(self, text: str) -> VectorLeg:
+    def leg(self, text: str) -> VectorSearch:
         query = self._encoder.query(text)
         view, total = self._current()
-        return VectorLeg(view, query, total)
+        return VectorSearch(view, query, total)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         sums = [chunks.sum(axis=0) for chunks in self._encoder.documents(texts)]
@@ -106,7 +106,7 @@ class Semantic:
                 if held:
                     self._flusher.mend()
 
-    def _current(self) -> tuple[View, int]:
+    def _current(self) -> tuple[VectorView, int]:
         """The view and the user's count of memories, made again only after a change."""
         with self._viewing:
             state = self._flusher.state()
@@ -116,7 +116,7 @@ class Semantic:
                 self._view = self._look()
             return self._view[1:]
 
-    def _look(self) -> tuple[outbox.State, View, int]:
+    def _look(self) -> tuple[outbox.State, VectorView, int]:
         with self._db.reading() as connection:
             rows = outbox.waiting(connection, self._user, _SMALL + 1, _SMALL_CHARACTERS)
         self.behind = len(rows) > _SMALL or sum(len(r.content) for r in rows) >= _SMALL_CHARACTERS
@@ -135,9 +135,9 @@ class Semantic:
         exact = total <= self._settings.search.exact_limit
         if self._flushed[0] != (state.token, exact):
             self._flushed = (state.token, exact), self._open(state, exact)
-        return state, View(self._flushed[1], queued, self._owner, state.dimensions), total
+        return state, VectorView(self._flushed[1], queued, self._owner, state.dimensions), total
 
-    def _open(self, state: outbox.State, exact: bool) -> "Block | LanceTable | None":
+    def _open(self, state: outbox.State, exact: bool) -> "VectorMatrix | LanceTable | None":
         """The user's flushed vectors. A file keeps them, so that few processes import LanceDB."""
         if not state.token:
             return None
@@ -145,7 +145,7 @@ class Semantic:
             return self._flusher.open(state)
         path = self._flusher.cache / f"{state.token}.f32"
         with contextlib.suppress(OSError, ValueError):
-            return Block.load(path, state.dimensions)
+            return VectorMatrix.load(path, state.dimensions)
         block = self._flusher.open(state).read(self._owner)
         # Under the lock, so that a purge cannot come between the check and the write.
         with contextlib.suppress(OSError), self._flusher.folder.locked(wait=False) as held:

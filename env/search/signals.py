@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import cached_property, wraps
 from itertools import filterfalse, pairwise
 
-from rlm_memory.env.search.pool import Pool
+from rlm_memory.env.search.candidates import Candidates
 from rlm_memory.env.search.query import FRAMING, STOP_WORDS, Query
-from rlm_memory.env.search.terms import spell
 from rlm_memory.env.sql.candidates import Sketch
 from rlm_memory.env.sql.rows import to_micros
+from rlm_memory.env.terms import spell
 
 Values = dict[int, float]
 
@@ -38,7 +38,7 @@ _TIMES = frozenset(
 class Evidence:
     """What several signals share."""
 
-    def __init__(self, query: Query, pool: Pool) -> None:
+    def __init__(self, query: Query, pool: Candidates) -> None:
         self.query, self.pool, self.sketches = query, pool, pool.sketches
         self.turns = {n: each for n, each in pool.sketches.items() if _is_turn(each)}
         self.notes = pool.sketches.keys() - self.turns.keys()

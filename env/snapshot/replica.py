@@ -6,8 +6,13 @@ from typing import Any
 import pandas as pd
 
 from rlm_memory.env.snapshot import arrow
-from rlm_memory.env.snapshot.frames import copying_on_write, to_column, to_frame, with_strength
-from rlm_memory.env.snapshot.json_column import JsonColumn
+from rlm_memory.env.snapshot.frames import (
+    JsonColumn,
+    copying_on_write,
+    to_column,
+    to_frame,
+    with_strength,
+)
 from rlm_memory.env.snapshot.updates import Position, Update
 
 _ACCESS = ("last_accessed", "access_count")

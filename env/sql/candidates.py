@@ -7,8 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from rlm_memory.env.filters import Filters
-from rlm_memory.env.sql.filters import IN_LIST, where
-from rlm_memory.env.sql.rows import COLUMNS, to_fields, to_micros
+from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_fields, to_micros, where
 
 # CROSS JOIN fixes the order: left alone, SQLite walks the user's whole index instead.
 _LISTED = "(SELECT value AS listed FROM json_each(?)) CROSS JOIN memories ON memories.n = listed"

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from rlm_memory.env.ledger import Change, Revision
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import from_micros, to_micros
 from rlm_memory.home import user_hash
+from rlm_memory.memory import Change, Revision
 
 _WRITTEN_BY = (
     "SELECT id FROM memories WHERE user_id = :user AND change_id = {0} "

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from rlm_memory.env.search.terms import spell
+from rlm_memory.env.terms import spell
 from rlm_memory.home import user_hash
 
 LENGTH_BITS = 6

@@ -1,7 +1,7 @@
 """Links between memories. A removed link keeps its row, so that the removal can be undone."""
 
-from rlm_memory.env.ledger import Link
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.memory import Link
 
 
 def add(connection: Connection, user: str, link: Link, change_id: int) -> None:

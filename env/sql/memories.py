@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.filters import IN_LIST, where
-from rlm_memory.env.sql.rows import COLUMNS, to_json, to_memory, to_micros, to_row
+from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_memory, to_micros, to_row, where
 from rlm_memory.memory import FIELDS, Memory
 
 ORDERS = {

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.filters import IN_LIST
-from rlm_memory.env.sql.rows import to_json
+from rlm_memory.env.sql.rows import IN_LIST, to_json
 
 
 def holder(connection: Connection, user: str, origin: str) -> str | None:

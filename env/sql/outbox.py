@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rlm_memory.env.sql.filters import IN_LIST
 from rlm_memory.env.sql.keywords import owner_of
+from rlm_memory.env.sql.rows import IN_LIST
 
 
 class State(NamedTuple):

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from rlm_memory.env.ledger import DERIVED_FROM
 from rlm_memory.env.sql import indexes, origins
 from rlm_memory.env.sql.database import Connection, Database
-from rlm_memory.env.sql.filters import IN_LIST
-from rlm_memory.env.sql.rows import to_json, to_micros
+from rlm_memory.env.sql.rows import IN_LIST, to_json, to_micros
 from rlm_memory.env.sql.versions import IMAGES
 from rlm_memory.errors import StoreError
 from rlm_memory.home import user_hash
+from rlm_memory.memory import DERIVED_FROM
 
 _BATCH = 5_000
 

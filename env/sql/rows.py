@@ -1,4 +1,4 @@
-"""A Memory as a row, and back."""
+"""A Memory as a row and back, and filters as a WHERE clause whose values are only parameters."""
 
 import json
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from rlm_memory.clock import EPOCH
+from rlm_memory.env.filters import Filters
 from rlm_memory.memory import FIELDS, TIMES, Memory, from_fields
 
 COLUMNS = ", ".join(FIELDS)
@@ -56,3 +57,37 @@ def to_row(memory: Memory) -> list[Any]:
     row[_TAGS] = to_json(memory.tags) if memory.tags else "[]"
     row[_METADATA] = to_json(memory.metadata) if memory.metadata else "{}"
     return row
+
+
+IN_LIST = "IN (SELECT value FROM json_each(?))"
+"""Matches a list of any length, passed as one JSON parameter."""
+
+
+def where(filters: Filters, table: str = "memories") -> tuple[str, list[Any]]:
+    """The condition, without the word WHERE, and its parameters."""
+    parts: list[tuple[str, list[Any]]] = [(f"{table}.user_id = ?", [filters.user_id])]
+    for name, values in {**filters.choices, "status": filters.status}.items():
+        parts.append(_one_of(f"{table}.{name}", values))
+    for tag in filters.tags:
+        parts.append((f"EXISTS (SELECT 1 FROM json_each({table}.tags) WHERE value = ?)", [tag]))
+    for key, value in filters.metadata.items():
+        entry = f"json_each({table}.metadata) e WHERE e.key = ? AND e.value IS json_extract(?, '$')"
+        parts.append((f"EXISTS (SELECT 1 FROM {entry})", [key, to_json(value)]))
+    bounds = {
+        "created_at >=": filters.since and to_micros(filters.since),
+        "created_at <": filters.before and to_micros(filters.before),
+        "importance >=": filters.min_importance,
+        "importance <=": filters.max_importance,
+        "trusted =": filters.trusted,
+        "pinned =": filters.pinned,
+    }
+    parts += [(f"{table}.{test} ?", [bound]) for test, bound in bounds.items() if bound is not None]
+    return " AND ".join(sql for sql, _ in parts), [value for _, own in parts for value in own]
+
+
+def _one_of(column: str, values: tuple[str | None, ...]) -> tuple[str, list[Any]]:
+    named = [value for value in values if value is not None]
+    sql, parameter = ("= ?", named[0]) if len(named) == 1 else (IN_LIST, to_json(named))
+    if None in values:
+        return f"({column} {sql} OR {column} IS NULL)", [parameter]
+    return f"{column} {sql}", [parameter]

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from rlm_memory.env.ledger import Session
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.sql.rows import COLUMNS, from_micros, to_json, to_memory, to_micros
-from rlm_memory.memory import Memory
+from rlm_memory.memory import Memory, Session
 
 _SELECT = """
 SELECT session_id, max(parent_id), max(title), coalesce(max(project), max(used_project)),
@@ -108,3 +108,28 @@ def _to_session(row: tuple[Any, ...]) -> Session:
     return Session(
         id, parent_id, title, project, status, started, ended, last, memories, json.loads(metadata)
     )
+
+
+def around(connection: Connection, stored: Stored, count: int) -> list[Memory]:
+    sides = []
+    for earlier in (True, False):
+        found = neighbours(connection, stored.memory, stored.n, count, earlier=earlier)
+        _continue(connection, stored.memory, found, count, earlier)
+        sides.append(found)
+    return [*reversed(sides[0]), stored.memory, *sides[1]]
+
+
+def _continue(
+    connection: Connection, memory: Memory, found: list[Memory], count: int, earlier: bool
+) -> None:
+    step = parent_of if earlier else first_child_of
+    session, seen = memory.session_id, {memory.session_id}
+    while session is not None and len(found) < count:
+        session = step(connection, memory.user_id, session)
+        if session is None or session in seen:
+            return
+        seen.add(session)
+        # A parent may have gone on after the branch, and those turns did not come before.
+        until = (found[-1] if found else memory).created_at if earlier else None
+        wanted = count - len(found)
+        found += turns(connection, memory.user_id, session, wanted, last=earlier, until=until)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.filters import IN_LIST
-from rlm_memory.env.sql.rows import COLUMNS, to_json
+from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json
 
 _BATCH = 20_000
 

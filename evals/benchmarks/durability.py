@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.health import problems
+from rlm_memory.env.backups import problems
 from rlm_memory.evals.crashes import kill_writer, missing, start_writer
 from rlm_memory.evals.figures import Figure
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from rlm_memory.env.importing.decoding import STRAY_BYTES, encoding_of
-from rlm_memory.env.importing.items import Problem
+from rlm_memory.env.importing.items import LARGEST_VALUE, Problem
 from rlm_memory.env.importing.json_values import document_values
-from rlm_memory.env.importing.limits import LARGEST_VALUE
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.repl.host.context import to_tree
 from rlm_memory.repl.wire.values import decode, well_formed

@@ -9,7 +9,7 @@ from rlm_memory.evals.longcontext.folder import RunFolder
 from rlm_memory.evals.longcontext.methods.base import Method, calls_to
 from rlm_memory.evals.longcontext.plan import Planned
 from rlm_memory.evals.longcontext.report.table import dollars, markdown
-from rlm_memory.subcalls.endpoint import Endpoint
+from rlm_memory.subcalls.endpoints import Endpoint
 
 _JUDGE_SENT, _JUDGE_RECEIVED = 500, 100
 

@@ -16,7 +16,7 @@ from rlm_memory import Usage
 from rlm_memory.errors import ConfigError, InputError
 from rlm_memory.evals.longcontext.results import Result
 from rlm_memory.home import make_private
-from rlm_memory.subcalls.folder import read_records
+from rlm_memory.subcalls.storage import read_records
 
 FORMAT = 1
 

@@ -23,10 +23,10 @@ from rlm_memory.evals.longcontext.report.table import tables
 from rlm_memory.evals.longcontext.runner import Runner
 from rlm_memory.evals.longcontext.task import Case, Task
 from rlm_memory.settings import Settings
+from rlm_memory.subcalls.endpoints import Endpoints, required
 from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.roster import Roster, required
-from rlm_memory.subcalls.secrets import Secrets
 from rlm_memory.subcalls.stop import Stop
+from rlm_memory.subcalls.text import Secrets
 
 # These change how fast a run goes and not what it finds, so a run may resume with others.
 _PACE = ("concurrency", "retries", "timeout", "cache", "trajectories")
@@ -66,9 +66,9 @@ class Run:
             settings, calls=replace(settings.calls, trajectories=True)
         )
         self.questions = plan(task, design.seed, design.limit, design.categories)
-        self._roster = required(Roster.configured(settings))
+        self._roster = required(Endpoints.configured(settings))
         self._judge = (
-            Roster.configured(self._judge_settings, design.judge) if design.judge else None
+            Endpoints.configured(self._judge_settings, design.judge) if design.judge else None
         )
         for roster in filter(None, (self._roster, self._judge)):
             roster.check_prices(design.cap, settings.budget)

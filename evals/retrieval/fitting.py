@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlm_memory.env.filters import Filters
-from rlm_memory.env.search.fusion import SCALE, WEIGHTS
+from rlm_memory.env.search.ranking import SCALE, WEIGHTS
 from rlm_memory.evals.retrieval.scoring import Bench
 
 Array = NDArray[np.float64]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlm_memory.env.search.minilm import MiniLM
+from rlm_memory.env.search.embedders import MiniLM
 
 os.environ.setdefault("LANCEDB_LOG", "error")
 import lancedb

@@ -74,7 +74,7 @@ def report(args: Namespace, name: str, conversations: Sequence[Conversation]) ->
 
 
 def _rankings(k: int, ablate: bool) -> dict[str, Callable[["Bench"], list[float]]]:
-    from rlm_memory.env.search.fusion import WEIGHTS
+    from rlm_memory.env.search.ranking import WEIGHTS
     from rlm_memory.evals.retrieval.scoring import only
 
     def ours(changes: dict[str, Any]) -> Callable[["Bench"], list[float]]:

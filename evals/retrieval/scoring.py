@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.search.fusion import WEIGHTS
+from rlm_memory.env.search.ranking import WEIGHTS
 from rlm_memory.errors import EmbedderError
 from rlm_memory.evals.datasets.conversations import Conversation, Question
 

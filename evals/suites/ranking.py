@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from rlm_memory.env.search.fusion import WEIGHTS
+    from rlm_memory.env.search.ranking import WEIGHTS
     from rlm_memory.evals.retrieval.fitting import examples, fit
     from rlm_memory.evals.retrieval.scoring import interval
 

@@ -14,9 +14,9 @@ from rlm_memory.harness_bridges.adapter.conversation import Conversation, editin
 from rlm_memory.harness_bridges.adapter.injection import Injection
 
 if TYPE_CHECKING:
-    from rlm_memory.env.lifecycle.facade import LivingStore
     from rlm_memory.harness_bridges.adapter.residence import Residence
     from rlm_memory.harness_bridges.tools import Toolbox
+    from rlm_memory.memory_store import MemoryStore
 
 HOST_CAP = 10_000
 """Characters of injected context that every known host passes on whole."""
@@ -35,7 +35,7 @@ class Bridge:
 
     def __init__(
         self,
-        store: "LivingStore",
+        store: "MemoryStore",
         *,
         host: str = "agent",
         read_only: bool = False,
@@ -149,11 +149,11 @@ class Bridge:
 
     def _request_extraction(self, conversation: Conversation, *, last: bool) -> None:
         """The request is stored, so maintenance finishes what a killed extraction leaves."""
-        from rlm_memory.env.lifecycle import extraction
+        from rlm_memory.env.lifecycle import observations
 
         session = conversation.session_id
         if self.store.recall(1, session_id=session):
-            extraction.request(self.store, session)
+            observations.request(self.store, session)
             if last or self._settings.model or self._settings.sub_model:
                 self._start_extraction(session, last)
 

@@ -7,10 +7,10 @@ from typing import Any
 from rlm_memory.env.records import MAX_CONTENT
 from rlm_memory.env.redaction import redact
 from rlm_memory.env.sql import bridges
-from rlm_memory.env.store import Store
 from rlm_memory.harness_bridges.adapter.consent import Consent
 from rlm_memory.harness_bridges.adapter.conversation import Conversation
 from rlm_memory.harness_bridges.tools.showing import shortened
+from rlm_memory.memory_store import MemoryStore
 
 Turn = Mapping[str, Any]
 """A record for `add_many`, with a `role` and an `origin`."""
@@ -20,7 +20,7 @@ _MARGIN = 20_000
 _BATCH = 200
 
 
-def capture(store: Store, conversation: Conversation, turns: Iterable[Turn]) -> None:
+def capture(store: MemoryStore, conversation: Conversation, turns: Iterable[Turn]) -> None:
     """In batches, so that a hook which runs out of time on a long history has still gained."""
     user = store.settings.user
     with store.db.reading() as connection:
@@ -48,7 +48,7 @@ def _allowed(consent: Consent, turn: Turn) -> bool:
     return not consent.excludes(Conversation("", folder))
 
 
-def _record(store: Store, conversation: Conversation, turn: Turn) -> dict[str, Any]:
+def _record(store: MemoryStore, conversation: Conversation, turn: Turn) -> dict[str, Any]:
     text, tool = turn["content"], turn["role"] == "tool"
     limit = store.settings.bridges.tool_result_chars if tool else MAX_CONTENT
     if len(text) > limit + 2 * _MARGIN:

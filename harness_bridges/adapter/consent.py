@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from rlm_memory.errors import ConfigError
+from rlm_memory.files import write_whole
 from rlm_memory.harness_bridges.adapter.conversation import Conversation
-from rlm_memory.harness_bridges.private_files import write_whole
 from rlm_memory.home import user_path
 from rlm_memory.settings import Settings
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rlm_memory.env.projects import project_of
-from rlm_memory.harness_bridges.private_files import write_whole
+from rlm_memory.files import write_whole
 from rlm_memory.home import user_path
 from rlm_memory.settings import Settings
 

@@ -12,9 +12,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rlm_memory.harness_bridges.assembly.store import MemoryStore
 from rlm_memory.home import user_path
 from rlm_memory.memory import Hit
+from rlm_memory.memory_store import MemoryStore
 from rlm_memory.settings import Settings
 
 _PATIENCE_SECONDS = 0.5

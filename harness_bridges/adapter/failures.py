@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from rlm_memory.clock import now
 from rlm_memory.errors import RLMMemoryError
-from rlm_memory.harness_bridges.private_files import write_whole
+from rlm_memory.files import write_whole
 from rlm_memory.home import user_path
 from rlm_memory.settings import Settings
 

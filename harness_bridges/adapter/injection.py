@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rlm_memory.env.context.lines import quote
-from rlm_memory.env.context.packing import Block
+from rlm_memory.env.context.assembly import LineBudget
+from rlm_memory.env.lines import quote
 from rlm_memory.harness_bridges.adapter.conversation import Conversation, Notes
 
 if TYPE_CHECKING:
-    from rlm_memory.env.lifecycle.facade import LivingStore
     from rlm_memory.env.lifecycle.waking import Recovery
+    from rlm_memory.memory_store import MemoryStore
 
 _LAST_TURNS, _WIDTH = 6, 400
 
@@ -19,7 +19,7 @@ _LAST_TURNS, _WIDTH = 6, 400
 class Injection:
     """All that one hook injects. `room` is in characters; `fast` loads no model or tokenizer."""
 
-    store: "LivingStore"
+    store: "MemoryStore"
     conversation: Conversation
     notes: Notes
     room: int
@@ -34,7 +34,7 @@ class Injection:
     def add_recovery(self, died: "Recovery") -> None:
         """What a session that died was doing. It may take a third of the room."""
         left = [*([died.state] if died.state else []), *died.turns[-_LAST_TURNS:]]
-        block, shown = Block(self._budget // 3, self.room // 3, exact=not self.fast), []
+        block, shown = LineBudget(self._budget // 3, self.room // 3, exact=not self.fast), []
         for memory in left:
             own = memory.session_id == died.session_id
             allowed = own and memory.trusted and memory.project in (self.project, None)

@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rlm_memory.errors import EmbedderError, RLMMemoryError, StoreError
+from rlm_memory.files import write_whole
 from rlm_memory.harness_bridges.adapter import failures
 from rlm_memory.harness_bridges.adapter.doorbell import addresses, as_line
-from rlm_memory.harness_bridges.private_files import write_whole
 from rlm_memory.harness_bridges.tools import Toolbox
 from rlm_memory.tokens import encoding
 

@@ -15,14 +15,14 @@ from rlm_memory.harness_bridges.assembly.recipe import Recipe, opened
 from rlm_memory.harness_bridges.cli.scope import settings_from, shared_options
 
 if TYPE_CHECKING:
-    from rlm_memory.repl.kernel.interpreter import Undoing
+    from rlm_memory.repl.kernel.editing import UndoableRepl
 
 BANNER = f"rlm-memory {__version__}: sandboxed Python over `memories`. help() lists the names.\n"
 
 
 def serve(
     connection: Mapping[str, Any],
-    repl: Callable[[], "Undoing"],
+    repl: Callable[[], "UndoableRepl"],
     *,
     carry_on: Callable[[float], bool],
     close: Callable[[], None],
@@ -30,7 +30,7 @@ def serve(
     leave: Callable[[], None] = lambda: None,
 ) -> None:
     """Run a kernel until it stops. The sockets close last, so a client can wait on them."""
-    from rlm_memory.harness_bridges.display.cell import value_html
+    from rlm_memory.display.cell import value_html
     from rlm_memory.repl.kernel.cells import Cells
     from rlm_memory.repl.kernel.channels import Channels
     from rlm_memory.repl.kernel.server import Kernel
@@ -58,7 +58,7 @@ def main() -> None:
     stack = ExitStack()
 
     @cache
-    def repl() -> "Undoing":
+    def repl() -> "UndoableRepl":
         return stack.enter_context(opened(settings_from(args), Recipe(args.read_only)))[1]
 
     serve(

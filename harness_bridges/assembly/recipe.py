@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
-    from rlm_memory.harness_bridges.assembly.repl import Repl
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
+    from rlm_memory.memory_repl import Repl
+    from rlm_memory.memory_store import MemoryStore
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ def opened(
 
     # The jail's template imports pandas on another core while this process opens the store.
     warm_up(settings)
-    from rlm_memory.harness_bridges.assembly.repl import Repl
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
+    from rlm_memory.memory_repl import Repl
+    from rlm_memory.memory_store import MemoryStore
 
     with ExitStack() as stack:
         if recipe.load:

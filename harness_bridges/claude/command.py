@@ -27,7 +27,7 @@ class _PassingBridge(Bridge):
 
     @property
     def _pid(self) -> int | None:
-        from rlm_memory.env.lifecycle.processes import calling_process
+        from rlm_memory.env.lifecycle.liveness import calling_process
 
         return calling_process() if self.starting else None
 

@@ -13,7 +13,7 @@ from rlm_memory.harness_bridges.install.plan import OUR_NAME
 from rlm_memory.harness_bridges.mcp.server import make_server
 
 if TYPE_CHECKING:
-    from rlm_memory.env.lifecycle.facade import LivingStore
+    from rlm_memory.memory_store import MemoryStore
 
 
 class ClaudeMemory:
@@ -22,7 +22,7 @@ class ClaudeMemory:
     The SDK never says that a session has ended, so closing this does: close it after the client.
     """
 
-    def __init__(self, store: "LivingStore", *, read_only: bool = False) -> None:
+    def __init__(self, store: "MemoryStore", *, read_only: bool = False) -> None:
         self._bridge = Bridge(store, host="claude-code", read_only=read_only)
         self._latest: dict[str, dict[str, Any]] = {}
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rlm_memory.harness_bridges.cli.output import printable
-from rlm_memory.subcalls.outline import outline
-from rlm_memory.subcalls.trace import Listener, Tree
+from rlm_memory.subcalls.trace import Listener, Tree, outline
 
 
 @contextmanager

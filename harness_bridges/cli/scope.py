@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
+    from rlm_memory.memory_store import MemoryStore
     from rlm_memory.settings import Settings
 
 
@@ -37,6 +37,6 @@ def settings_from(args: Namespace, **overrides: Any) -> "Settings":
 
 
 def open_store(args: Namespace, **overrides: Any) -> "MemoryStore":
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
+    from rlm_memory.memory_store import MemoryStore
 
     return MemoryStore(settings=settings_from(args, **overrides))

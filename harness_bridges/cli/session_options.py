@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.harness_bridges.cli.scope import open_store
 
 if TYPE_CHECKING:
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
+    from rlm_memory.memory_store import MemoryStore
 
 _STATE = {
     "blocked": ("--blocked", "what is in the way"),
@@ -36,7 +36,7 @@ def state_from(args: Namespace) -> dict[str, Any]:
 
 def open_for_caller(args: Namespace) -> "MemoryStore":
     """A session outlives this command, so it belongs to the program that ran it."""
-    from rlm_memory.env.lifecycle.processes import calling_process
+    from rlm_memory.env.lifecycle.liveness import calling_process
 
     store = open_store(args)
     store.caller = calling_process()

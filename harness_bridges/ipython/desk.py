@@ -8,12 +8,12 @@ from typing import Any
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.assembly.recipe import opened
-from rlm_memory.harness_bridges.assembly.repl import Repl
-from rlm_memory.harness_bridges.assembly.rlm import RLM
-from rlm_memory.harness_bridges.assembly.store import MemoryStore
 from rlm_memory.harness_bridges.cli.repl_options import recipe_from
 from rlm_memory.harness_bridges.cli.scope import settings_from
 from rlm_memory.harness_bridges.ipython.options import parse, scope
+from rlm_memory.memory_repl import Repl
+from rlm_memory.memory_store import MemoryStore
+from rlm_memory.rlm import RLM
 
 
 class Desk:

@@ -12,8 +12,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import no_var_expand
 from IPython.display import DisplayHandle, Image, display
 
+from rlm_memory.answer import Answer
 from rlm_memory.errors import RLMMemoryError
-from rlm_memory.harness_bridges.assembly.rlm import Answer
 from rlm_memory.harness_bridges.cli.repl_options import named_from
 from rlm_memory.harness_bridges.ipython.desk import Desk
 from rlm_memory.harness_bridges.ipython.options import parse

@@ -17,7 +17,7 @@ from rlm_memory import home
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.cli.output import printable
 from rlm_memory.repl.kernel import editing
-from rlm_memory.repl.kernel.interpreter import Interpreter
+from rlm_memory.repl.kernel.editing import ReplLike
 from rlm_memory.settings import Settings
 
 # The terminal's own palette, which suits a dark background as well as a light one.
@@ -31,7 +31,7 @@ _STYLE = {
 }
 
 
-def typed_cells(repl: Interpreter, settings: Settings, name: str) -> Iterator[str]:
+def typed_cells(repl: ReplLike, settings: Settings, name: str) -> Iterator[str]:
     """Ends at Ctrl-D."""
     session: PromptSession[str] = PromptSession(
         [("class:prompt", f"{name}>>> ")],
@@ -63,7 +63,7 @@ class _History(FileHistory):
 
 
 class _Names(Completer):
-    def __init__(self, repl: Interpreter) -> None:
+    def __init__(self, repl: ReplLike) -> None:
         self._repl = repl
 
     def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rlm_memory import __version__
 from rlm_memory.harness_bridges.cli.output import printable
 from rlm_memory.repl.kernel import editing, outputs
-from rlm_memory.repl.kernel.interpreter import Interpreter
+from rlm_memory.repl.kernel.editing import ReplLike
 from rlm_memory.repl.result import CellResult
 from rlm_memory.settings import Settings
 
@@ -18,7 +18,7 @@ _CONTINUING = ("else", "elif", "except", "finally")
 
 class Terminal:
     def __init__(
-        self, repl: Interpreter, settings: Settings, timeout: float | None, *, as_json: bool
+        self, repl: ReplLike, settings: Settings, timeout: float | None, *, as_json: bool
     ) -> None:
         self._repl = repl
         self._settings = settings

@@ -15,7 +15,7 @@ from rlm_memory.harness_bridges.langgraph.tools import memory_tools, thread_id
 from rlm_memory.harness_bridges.tools.catalogue import instructions
 
 if TYPE_CHECKING:
-    from rlm_memory.env.lifecycle.facade import LivingStore
+    from rlm_memory.memory_store import MemoryStore
 
 _ROLES = {"human": "user", "ai": "assistant", "tool": "tool"}
 
@@ -38,7 +38,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
 
     def __init__(
         self,
-        store: "LivingStore",
+        store: "MemoryStore",
         *,
         read_only: bool = False,
         folder: str | os.PathLike[str] | None = None,

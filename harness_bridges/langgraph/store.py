@@ -21,11 +21,11 @@ from langgraph.store.base import (
 )
 
 from rlm_memory.env.sql.bridges import keys_under
-from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.langgraph.matching import fits_condition, fits_filter
 from rlm_memory.memory import Memory
+from rlm_memory.memory_store import MemoryStore
 
 POOL = "langgraph"
 _PAGE = 500
@@ -39,7 +39,7 @@ class LangGraphStore(BaseStore):
     The reads in a batch see the store as it was before, and its writes commit together.
     """
 
-    def __init__(self, store: Store, *, fields: Sequence[str] | None = None) -> None:
+    def __init__(self, store: MemoryStore, *, fields: Sequence[str] | None = None) -> None:
         self._store = store
         self._fields = fields
 

@@ -8,11 +8,11 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from rlm_memory.harness_bridges.tools import Tool, Toolbox, ToolResult
 
 if TYPE_CHECKING:
-    from rlm_memory.env.lifecycle.facade import LivingStore
+    from rlm_memory.memory_store import MemoryStore
 
 
 def memory_tools(
-    store: "LivingStore | Toolbox", *, read_only: bool = False, project: str | None = None
+    store: "MemoryStore | Toolbox", *, read_only: bool = False, project: str | None = None
 ) -> list[BaseTool]:
     """Each thread has REPL variables of its own. Pass a `Toolbox` to close its REPLs yourself."""
     if isinstance(store, Toolbox) and not read_only:

@@ -12,8 +12,8 @@ from mcp.server.auth.provider import AccessToken
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rlm_memory.env import access_tokens
 from rlm_memory.errors import ConfigError
-from rlm_memory.harness_bridges.mcp import tokens
 from rlm_memory.harness_bridges.mcp.server import Context, make_server
 from rlm_memory.harness_bridges.mcp.tenants import Tenants
 from rlm_memory.harness_bridges.tools import Toolbox
@@ -28,7 +28,7 @@ class _Verifier:
         self._settings = settings
 
     async def verify_token(self, token: str) -> AccessToken | None:
-        if (grant := tokens.grant_for(self._settings, token)) is None:
+        if (grant := access_tokens.grant_for(self._settings, token)) is None:
             return None
         scopes = [] if grant.read_only else [_WRITE]
         return AccessToken(token=token, client_id=grant.user, scopes=scopes)
@@ -56,7 +56,7 @@ def serve(
     settings: Settings, host: str, port: int, *, read_only: bool, ready: Callable[[str], None]
 ) -> None:
     """`ready` is given the address once connections are accepted."""
-    if not tokens.grants(settings):
+    if not access_tokens.grants(settings):
         raise ConfigError(
             "nobody has a token yet. Make one: rlm-memory mcp --user NAME --new-token"
         )

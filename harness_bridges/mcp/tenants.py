@@ -31,7 +31,7 @@ class Tenants:
 
     def _open(self, user: str, read_only: bool) -> Toolbox:
         from rlm_memory.harness_bridges.adapter.residence import Residence
-        from rlm_memory.harness_bridges.assembly.store import MemoryStore
+        from rlm_memory.memory_store import MemoryStore
 
         if self._closed:
             raise StoreError("the server is shutting down")

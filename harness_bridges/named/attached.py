@@ -9,8 +9,8 @@ from jupyter_client.blocking.client import BlockingKernelClient
 
 from rlm_memory.errors import SandboxError
 from rlm_memory.harness_bridges.named.client import result_of
-from rlm_memory.harness_bridges.named.line import Content, as_error
-from rlm_memory.harness_bridges.named.place import OURS, Connection, listening
+from rlm_memory.repl.named.connection import Content, as_error
+from rlm_memory.repl.named.files import OURS, ConnectionInfo, listening
 from rlm_memory.repl.result import CellResult, Completion
 
 _PATIENCE_SECONDS = 0.25
@@ -19,7 +19,7 @@ _TYPING_SECONDS = 2.0
 
 
 class Attached:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionInfo) -> None:
         self._connection = connection
         self._running: str | None = None
         self._client = BlockingKernelClient()

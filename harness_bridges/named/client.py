@@ -8,8 +8,14 @@ from dataclasses import replace
 from rlm_memory.errors import InputError, NotFoundError, SandboxError
 from rlm_memory.harness_bridges.assembly.recipe import Recipe
 from rlm_memory.harness_bridges.named import terms
-from rlm_memory.harness_bridges.named.line import Content, KernelGoneError, Line, as_error, request
-from rlm_memory.harness_bridges.named.place import OURS, Connection, Place
+from rlm_memory.repl.named.connection import (
+    Content,
+    KernelConnection,
+    KernelGoneError,
+    as_error,
+    request,
+)
+from rlm_memory.repl.named.files import OURS, ConnectionInfo, KernelFiles
 from rlm_memory.repl.result import CellResult
 from rlm_memory.repl.wire.values import decode
 from rlm_memory.settings import Settings
@@ -37,7 +43,7 @@ class NamedRepl:
         explicit: Collection[str] = (),
         guest: bool = False,
     ) -> None:
-        self.place = Place.of(settings, name)
+        self.place = KernelFiles.of(settings, name)
         self._settings = settings
         self._explicit = explicit
         self._guest = guest
@@ -46,7 +52,7 @@ class NamedRepl:
             None if context is None else os.path.realpath(context),
             tuple(os.path.realpath(path) for path in load),
         )
-        self._sent: dict[str, Connection] = {}
+        self._sent: dict[str, ConnectionInfo] = {}
 
     def run(
         self,
@@ -87,20 +93,20 @@ class NamedRepl:
         assert reply
         return int(reply["change_id"])
 
-    def attach(self) -> Connection:
+    def attach(self) -> ConnectionInfo:
         """The connection of the REPL, started if need be, for a client that stays."""
         connection, _ = self._connect()
         self._agree(connection)
         return connection
 
-    def existing(self) -> Connection:
+    def existing(self) -> ConnectionInfo:
         if connection := self.place.live():
             return connection
         raise NotFoundError(
             f"no REPL named {self.place.name!r} is running. `rlm-memory repls` lists them"
         )
 
-    def _connect(self) -> tuple[Connection, bool]:
+    def _connect(self) -> tuple[ConnectionInfo, bool]:
         """The live REPL or a new one, and whether that replaces one which nobody had stopped."""
         if connection := self.place.live():
             return connection, False
@@ -112,7 +118,7 @@ class NamedRepl:
             replaced = self.place.log.exists()
             return launch(self.place, self._settings, self._recipe), replaced
 
-    def _agree(self, connection: Connection) -> list[str]:
+    def _agree(self, connection: ConnectionInfo) -> list[str]:
         """Raises unless a cell may run there. Returns the settings that differ for one cell."""
         changed = terms.changed(connection[OURS], self._settings, self._explicit)
         changed = [key for key in changed if key in self._explicit or not self._guest]
@@ -121,13 +127,13 @@ class NamedRepl:
 
     def _execute(
         self,
-        connection: Connection,
+        connection: ConnectionInfo,
         code: str,
         options: Content,
         on_output: Callable[[str], None] | None,
     ) -> Content:
         content = {"code": code, "silent": False, "allow_stdin": False, "stop_on_error": False}
-        with Line(connection, "shell") as line:
+        with KernelConnection(connection, "shell") as line:
             id = line.send("execute_request", content, {OURS: options})
             self._sent[id] = connection
             try:
@@ -146,7 +152,7 @@ class NamedRepl:
             finally:
                 del self._sent[id]
 
-    def _interrupt(self, id: str, connection: Connection) -> None:
+    def _interrupt(self, id: str, connection: ConnectionInfo) -> None:
         with suppress(KernelGoneError):
             request(connection, "control", "interrupt_request", {"msg_id": id}, _CONTROL_SECONDS)
 

@@ -19,8 +19,8 @@ from rlm_memory import clock
 from rlm_memory.errors import SandboxError
 from rlm_memory.harness_bridges.assembly.recipe import Recipe
 from rlm_memory.harness_bridges.named import terms
-from rlm_memory.harness_bridges.named.line import as_error
-from rlm_memory.harness_bridges.named.place import OURS, PORTS, SPARE_PREFIX, Connection, Place
+from rlm_memory.repl.named.connection import as_error
+from rlm_memory.repl.named.files import OURS, PORTS, SPARE_PREFIX, ConnectionInfo, KernelFiles
 from rlm_memory.settings import Settings
 
 # -P keeps the working folder off sys.path, where a project's own `json.py` would shadow ours.
@@ -30,7 +30,7 @@ _LONGEST_FOLDER = 103 - len("/12345678-1")
 _REMAINS_SECONDS = 7 * 24 * 3600
 
 
-def launch(place: Place, settings: Settings, recipe: Recipe) -> Connection:
+def launch(place: KernelFiles, settings: Settings, recipe: Recipe) -> ConnectionInfo:
     """Returns once the REPL is ready, or raises what stopped it. The caller holds the lock."""
     place.clear()
     _sweep(place.folder)
@@ -63,7 +63,7 @@ def launch(place: Place, settings: Settings, recipe: Recipe) -> Connection:
 
 
 def _brief(
-    process: "subprocess.Popen[bytes]", place: Place, settings: Settings, recipe: Recipe
+    process: "subprocess.Popen[bytes]", place: KernelFiles, settings: Settings, recipe: Recipe
 ) -> None:
     """The settings go through a pipe, since they may hold credentials."""
     assert process.stdin
@@ -97,7 +97,7 @@ def _socket_folder(own: Path) -> Path:
 def _sweep(folder: Path) -> None:
     """Hosts name a REPL after each session, so the files of those long gone must not pile up."""
     for lock in folder.glob("*.lock"):
-        place = Place(folder, lock.stem)
+        place = KernelFiles(folder, lock.stem)
         with suppress(FileNotFoundError):
             if time.time() - lock.stat().st_mtime > _REMAINS_SECONDS and not place.live():
                 place.clear()

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.assembly.kernel import serve
 from rlm_memory.harness_bridges.assembly.recipe import Recipe, opened
-from rlm_memory.harness_bridges.named.place import Connection, Place, remove_sockets, socket_path
+from rlm_memory.repl.named.files import ConnectionInfo, KernelFiles, remove_sockets, socket_path
 from rlm_memory.settings import load_settings
 
 if TYPE_CHECKING:
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
+    from rlm_memory.memory_store import MemoryStore
 
 _log = logging.getLogger(__name__)
 _QUIET_SECONDS = 60.0
@@ -28,7 +28,7 @@ class Tenancy:
     """Decides how long the kernel stays, and puts its quiet spells to use."""
 
     def __init__(
-        self, place: Place, connection: Connection, store: "MemoryStore", *, upkeep: bool
+        self, place: KernelFiles, connection: ConnectionInfo, store: "MemoryStore", *, upkeep: bool
     ) -> None:
         self._place = place
         self._connection = connection
@@ -86,7 +86,7 @@ def main() -> None:
     with ExitStack() as stack:
         try:
             settings = load_settings(order["home"], order["settings"])
-            place = Place.of(settings, order["name"])
+            place = KernelFiles.of(settings, order["name"])
             if (connection := place.read()) is None:
                 return
             recipe = Recipe(**order["recipe"])

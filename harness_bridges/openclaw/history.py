@@ -11,7 +11,7 @@ from rlm_memory.env.importing.formats.openclaw import turns
 from rlm_memory.env.importing.items import digest
 from rlm_memory.env.importing.shapes import as_dict, as_time
 from rlm_memory.env.sql import bridges, origins
-from rlm_memory.env.store import Store
+from rlm_memory.memory_store import MemoryStore
 
 Turn = dict[str, Any]
 
@@ -22,7 +22,7 @@ class History:
     A prompt with no reply yet is `unanswered`, since its run may be tried again.
     """
 
-    def __init__(self, store: Store, session: str, messages: Sequence[object]) -> None:
+    def __init__(self, store: MemoryStore, session: str, messages: Sequence[object]) -> None:
         self._store = store
         self.turns: list[Turn] = []
         self.unanswered: list[Turn] = []

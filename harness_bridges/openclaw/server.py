@@ -17,10 +17,10 @@ from rlm_memory.env.importing.shapes import as_dict, as_list, as_text
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation, failures
 from rlm_memory.harness_bridges.adapter.bridge import HOST_CAP
-from rlm_memory.harness_bridges.assembly.store import MemoryStore
 from rlm_memory.harness_bridges.openclaw import PREFIX
 from rlm_memory.harness_bridges.openclaw.history import History, Turn
 from rlm_memory.harness_bridges.tools.catalogue import instructions, offered
+from rlm_memory.memory_store import MemoryStore
 from rlm_memory.settings import Settings
 
 _ROOM = HOST_CAP // 2  # For one injection. The plugin sends those that still apply together.

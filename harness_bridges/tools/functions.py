@@ -1,6 +1,6 @@
 """The tools. A model reads these docstrings and annotations."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.harness_bridges.tools import showing
@@ -61,7 +61,13 @@ def memory_recall(
     limit: Count = 10,
 ) -> ToolResult:
     """List memories by filter, newest first, such as all preferences or last week's decisions."""
-    filters = {"type": type, "tags": tags, "session_id": session_id, "since": since, "until": until}
+    filters: dict[str, Any] = {
+        "type": type,
+        "tags": tags,
+        "session_id": session_id,
+        "since": since,
+        "until": until,
+    }
     found = call.store.recall(limit, order="newest", min_importance=min_importance, **filters)
     text = showing.listing(found) or "No memory passes these filters."
     if len(found) == limit:
@@ -133,7 +139,7 @@ def memory_ask(
 ) -> ToolResult:
     """Have another model work through the whole memory and return a short, cited answer. Slow and
     costs model calls: use it when much must be read, as for a summary or a change over time."""
-    from rlm_memory.harness_bridges.assembly.rlm import RLM
+    from rlm_memory.rlm import RLM
 
     def report(event: "Event") -> None:
         call.progress(str(event))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from rlm_memory.errors import CancelledError, SandboxError
 
 if TYPE_CHECKING:
-    from rlm_memory.env.store import Store
-    from rlm_memory.harness_bridges.assembly.repl import Repl
     from rlm_memory.harness_bridges.tools.tool import Call
+    from rlm_memory.memory_repl import Repl
+    from rlm_memory.memory_store import MemoryStore
     from rlm_memory.repl.result import CellResult
 
 _MOST_OPEN = 16
@@ -31,7 +31,7 @@ class _Slot:
 
 
 class Repls:
-    def __init__(self, store: "Store", read_only: bool) -> None:
+    def __init__(self, store: "MemoryStore", read_only: bool) -> None:
         self._store, self._read_only = store, read_only
         self._slots: dict[str | None, _Slot] = {}
         self._lock = threading.Lock()
@@ -61,7 +61,7 @@ class Repls:
             slot.close()
 
     def _run_in(self, slot: _Slot, code: str, call: "Call") -> "CellResult":
-        from rlm_memory.harness_bridges.assembly.repl import Repl
+        from rlm_memory.memory_repl import Repl
 
         repl = slot.repl = slot.repl or Repl(self._store, read_only=self._read_only)
         _check(call.cancel)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, get_args
 from rlm_memory.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from rlm_memory.env.store import Store
     from rlm_memory.harness_bridges.tools.repls import Repls
+    from rlm_memory.memory_store import MemoryStore
 
 _TYPES: dict[Any, dict[str, Any]] = {
     str: {"type": "string"},
@@ -26,7 +26,7 @@ _TYPES: dict[Any, dict[str, Any]] = {
 class Call:
     """What the host fixes for one call. No argument of the model's can change any of it."""
 
-    store: "Store"
+    store: "MemoryStore"
     repls: "Repls"
     session: str | None
     project: str | None

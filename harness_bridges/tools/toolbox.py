@@ -13,7 +13,7 @@ from rlm_memory.harness_bridges.tools.repls import Repls
 from rlm_memory.harness_bridges.tools.tool import Call, Tool, ToolResult
 
 if TYPE_CHECKING:
-    from rlm_memory.env.lifecycle.facade import LivingStore
+    from rlm_memory.memory_store import MemoryStore
 
 logger = logging.getLogger("rlm_memory.bridges")
 
@@ -24,7 +24,7 @@ class Toolbox:
     `prefix` goes before each tool's name. Closing it ends its REPLs and leaves the store open.
     """
 
-    def __init__(self, store: "LivingStore", *, read_only: bool = False, prefix: str = "") -> None:
+    def __init__(self, store: "MemoryStore", *, read_only: bool = False, prefix: str = "") -> None:
         self.store = store
         self._read_only, self._prefix = read_only, prefix
         self._repls = Repls(store, read_only)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.errors import InputError, RLMMemoryError
 from rlm_memory.repl.host.memory_functions import MemoryFunctions
 from rlm_memory.repl.host.output import Output, Pager, clip
-from rlm_memory.repl.host_function import Call, HostFunction
+from rlm_memory.repl.host_function import HostCall, HostFunction
 from rlm_memory.repl.reference import READING, WRITING
 from rlm_memory.repl.result import CellResult, Final, Kept, Status
 from rlm_memory.repl.wire.messages import Message, ProtocolError
@@ -52,7 +52,7 @@ class Cell:
             self.functions |= {name: getattr(bound, name) for name in (*READING, *WRITING)}
             self.functions |= {"<memories>": bound.table, "<sessions>": bound.sessions}
 
-    def more(self, call: Call, page: int | None = None) -> None:
+    def more(self, call: HostCall, page: int | None = None) -> None:
         """Print the next page, or the given one, of what the last long output left out."""
         call.notice(self._pager.page(page))
 
@@ -94,7 +94,7 @@ class Cell:
         self.notes.append(f"{_writes(len(self.staging.writes))} {outcome}")
         return change_id
 
-    def _keep(self, call: Call, value: Any, note: Any, ids: Any, text: Any) -> None:
+    def _keep(self, call: HostCall, value: Any, note: Any, ids: Any, text: Any) -> None:
         if not (isinstance(note, str | None) and isinstance(text, str) and isinstance(ids, list)):
             raise InputError("keep takes rows or a value, and a note")
         value, note = plain(value), plain(note and note[:_LONGEST_NOTE])

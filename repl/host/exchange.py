@@ -12,12 +12,13 @@ from typing import Any
 
 from rlm_memory.errors import PermissionDeniedError
 from rlm_memory.repl.host.output import Output
-from rlm_memory.repl.host.replies import Reply, to_reply
 from rlm_memory.repl.host.worker import Worker
-from rlm_memory.repl.host_function import Call, HostFunction
+from rlm_memory.repl.host_function import HostCall, HostFunction, HostReply, to_reply
 from rlm_memory.repl.reference import declared
+from rlm_memory.repl.result import Status
 from rlm_memory.repl.wire.messages import Message, ProtocolError, frame
 from rlm_memory.repl.wire.values import decode
+from rlm_memory.settings.sections import ReplSettings
 
 # These may have to load an embedder or write a snapshot, which is not the cell's doing.
 _SLOW_AT_FIRST = ("memory_search", "<memories>", "<sessions>")
@@ -102,10 +103,10 @@ class Exchange:
             return _Answer(frame({"raised": [type(error).__name__, str(text)[:10_000]]}), None)
         return answer
 
-    def _call(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Reply:
+    def _call(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> HostReply:
         if (function := self.given.get(name) or self.own.get(name)) is None:
             raise PermissionDeniedError(f"this REPL has no function {name!r:.80}")
-        call = Call(self._notice, self._cancelled)
+        call = HostCall(self._notice, self._cancelled)
         named = {key: decode(value) for key, value in kwargs.items()}
         try:
             bound = inspect.signature(function).bind(call, *decode(args), **named)
@@ -128,3 +129,48 @@ class _Answer:
     def __del__(self) -> None:
         if self.descriptor is not None:
             os.close(self.descriptor)
+
+
+_RESTORED = "It was rolled back: the variables are as they were before the cell."
+_LOST = "The REPL could not roll back, and restarts without its variables."
+
+
+def ending(
+    error: Exception, cause: str, restored: bool, timeout: float, limits: ReplSettings
+) -> tuple[Status, str]:
+    """`cause` is what the supervisor saw: an offence, or the name of a signal."""
+    reason = error.reason if isinstance(error, StoppedError) else cause
+    known: dict[str, tuple[Status, str]] = {
+        "timeout": (
+            "timeout",
+            f"TimeoutError: the cell timed out at its time limit of {timeout:g} s. Filter first, "
+            "or split the work over several cells.",
+        ),
+        "waiting": (
+            "timeout",
+            f"TimeoutError: the cell timed out after waiting {limits.wait_timeout:g} s for "
+            "sub-calls (repl.wait_timeout). Make fewer in one cell.",
+        ),
+        "interrupted": ("interrupted", "KeyboardInterrupt: the cell was interrupted."),
+        "memory": (
+            "memory",
+            f"MemoryError: the cell went past the memory limit of {limits.memory_mb:,} MB "
+            "(repl.memory_mb). Work on fewer rows at a time, and `del` large variables.",
+        ),
+        "processes": (
+            "crash",
+            f"SandboxError: the cell made more than {limits.max_processes} processes "
+            "(repl.max_processes).",
+        ),
+    }
+    detail = f"it sent {error}" if isinstance(error, ProtocolError) else cause
+    crash = f"SandboxError: the cell crashed its process{f' ({detail})' if detail else ''}."
+    status, text = known.get(reason, ("crash", crash))
+    return status, f"{text} {_RESTORED if restored else _LOST}"
+
+
+def too_long(length: int, most: int) -> str:
+    return (
+        f"InputError: the cell has {length:,} characters, and the limit is {most:,} "
+        "(repl.code_chars). Pass data as `context`, not in the code."
+    )

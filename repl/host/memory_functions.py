@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlm_memory.errors import InputError, PermissionDeniedError, suggest
 from rlm_memory.memory import Hit, Memory
-from rlm_memory.repl.host.replies import Reply, memory_frame, plain_frame
-from rlm_memory.repl.host_function import Call
+from rlm_memory.repl.host_function import HostCall, HostReply, memory_frame, plain_frame
 from rlm_memory.repl.wire.values import encode
 
 if TYPE_CHECKING:
@@ -29,7 +28,9 @@ class MemoryFunctions:
     def __init__(self, store: "Store", staging: "Staging", *, read_only: bool) -> None:
         self._store, self._staging, self._read_only = store, staging, read_only
 
-    def memory_search(self, call: Call, query: str, top_k: int = 10, **filters: Any) -> Reply:
+    def memory_search(
+        self, call: HostCall, query: str, top_k: int = 10, **filters: Any
+    ) -> HostReply:
         """The best matches by meaning and by keyword, as a DataFrame with a `score`. Filters:
         speaker, type, session_id, since, until, tags and more.
 
@@ -55,7 +56,7 @@ class MemoryFunctions:
             extra["explanation"] = [dict(hit.explanation) for hit in hits]
         return memory_frame(hits, **extra)
 
-    def memory_recall(self, call: Call, **criteria: Any) -> Reply:
+    def memory_recall(self, call: HostCall, **criteria: Any) -> HostReply:
         """The memories that pass the filters, newest first, as a DataFrame.
 
         Takes the filters of `memory_search`, `limit`, and `order`: newest, oldest or importance.
@@ -65,15 +66,19 @@ class MemoryFunctions:
         with self._staging.applied():
             return _bounded(self._store.recall(**criteria))
 
-    def memory_recall_recent(self, call: Call, n: int = 10) -> Reply:
+    def memory_recall_recent(self, call: HostCall, n: int = 10) -> HostReply:
         """The `n` newest memories."""
         return self.memory_recall(call, limit=n)
 
-    def memory_recall_by_type(self, call: Call, type: str, limit: int | None = None) -> Reply:
+    def memory_recall_by_type(
+        self, call: HostCall, type: str, limit: int | None = None
+    ) -> HostReply:
         """The newest memories of one type."""
         return self.memory_recall(call, type=type, limit=limit)
 
-    def memory_get(self, call: Call, id: str | None = None, *, key: str | None = None) -> Reply:
+    def memory_get(
+        self, call: HostCall, id: str | None = None, *, key: str | None = None
+    ) -> HostReply:
         """One memory in full, or None. Its fields read as `m.content` or as `m["content"]`."""
         if key is None:
             memory = self._staging.get(_id(id))
@@ -81,34 +86,34 @@ class MemoryFunctions:
             with self._staging.applied():
                 memory = self._store.get(id, key=key)
         if memory is None:
-            return Reply(None)
+            return HostReply(None)
         self._touch([memory])
-        return Reply(encode(memory), "record")
+        return HostReply(encode(memory), "record")
 
-    def around(self, call: Call, id: str, n: int = 2) -> Reply:
+    def around(self, call: HostCall, id: str, n: int = 2) -> HostReply:
         """A memory with the `n` turns before and after it, in order. `id` may be several ids."""
         with self._staging.applied():
             wanted = takewhile(lambda _: not call.cancelled.is_set(), _ids(id))
             found = {near.id: near for each in wanted for near in self._store.around(each, n)}
         return _bounded(list(found.values()))
 
-    def versions(self, call: Call, id: str) -> Reply:
+    def versions(self, call: HostCall, id: str) -> HostReply:
         """Every version of a memory, oldest first."""
         with self._staging.applied():
             return _bounded(self._store.versions(_id(id)))
 
-    def as_of(self, call: Call, time: Any, recorded: bool = False) -> Reply:
+    def as_of(self, call: HostCall, time: Any, recorded: bool = False) -> HostReply:
         """`memories` as it stood at a time; with `recorded=True`, what the store knew by then."""
         with self._staging.applied():
             return _bounded(self._store.as_of(time, bool(recorded)))
 
-    def links(self, call: Call, id: str | None = None, kind: str | None = None) -> Reply:
+    def links(self, call: HostCall, id: str | None = None, kind: str | None = None) -> HostReply:
         """Links between memories (from_id, kind, to_id): all of them, or those at one memory.
 
         `derived_from` leads from a summary or an observation to its sources, and `superseded_by`
         from a retired memory to the one that replaced it. Others: `conflicts_with`, `repeats`.
         """
-        from rlm_memory.env.ledger import Link
+        from rlm_memory.memory import Link
 
         with self._staging.applied():
             if id is None:
@@ -117,21 +122,21 @@ class MemoryFunctions:
             ends += self._store.links(to_id=_id(id), kind=kind)
         return plain_frame(Link, ends)
 
-    def changes(self, call: Call, id: str | None = None, limit: int | None = 50) -> Reply:
+    def changes(self, call: HostCall, id: str | None = None, limit: int | None = 50) -> HostReply:
         """The log of committed changes with their reasons, newest first: all, or one memory's."""
-        from rlm_memory.env.ledger import Change
+        from rlm_memory.memory import Change
 
         memory_id = None if id is None else _id(id)
         return plain_frame(Change, self._store.changes(limit, memory_id=memory_id))
 
     def memory_store(
         self,
-        call: Call,
+        call: HostCall,
         content: str,
         type: str | None = None,
         importance: float | None = None,
         **fields: Any,
-    ) -> Reply:
+    ) -> HostReply:
         """Save a memory and return its id. Writes commit only if the cell succeeds.
 
         Types: fact (the default), preference, decision, lesson, commitment, relationship, episode.
@@ -141,21 +146,21 @@ class MemoryFunctions:
         sources = _ids(fields.pop("sources")) if fields.get("sources") is not None else []
         fields.pop("sources", None)
         record = self._writable(fields | {"type": type, "importance": importance})
-        return Reply(self._staging.add(record | {"content": content}, sources), wrote=True)
+        return HostReply(self._staging.add(record | {"content": content}, sources), wrote=True)
 
     def memory_update(
-        self, call: Call, id: str, content: str | None = None, **fields: Any
-    ) -> Reply:
+        self, call: HostCall, id: str, content: str | None = None, **fields: Any
+    ) -> HostReply:
         """Give a memory new content or fields, and return its id. The old version is kept."""
         self._staging.update(_id(id), content, self._writable(fields))
-        return Reply(_id(id), wrote=True)
+        return HostReply(_id(id), wrote=True)
 
-    def memory_forget(self, call: Call, id: str) -> Reply:
+    def memory_forget(self, call: HostCall, id: str) -> HostReply:
         """Take a memory, and what was derived from it, out of use. False if there is none."""
         self._writable({})
-        return Reply(self._staging.forget(_id(id)), wrote=True)
+        return HostReply(self._staging.forget(_id(id)), wrote=True)
 
-    def table(self, call: Call, position: Any) -> Reply:
+    def table(self, call: HostCall, position: Any) -> HostReply:
         """What the worker's replica of `memories` lacks, and the cell's own writes on top."""
         from rlm_memory.env.snapshot.cache import changes_after, update_for
         from rlm_memory.env.snapshot.updates import Position
@@ -169,10 +174,10 @@ class MemoryFunctions:
         if self._staging.writes:
             with self._staging.applied():
                 pending = changes_after(self._store, update.position).rows
-        return Reply([update, pending], descriptor=descriptor)
+        return HostReply([update, pending], descriptor=descriptor)
 
-    def sessions(self, call: Call) -> Reply:
-        from rlm_memory.env.ledger import Session
+    def sessions(self, call: HostCall) -> HostReply:
+        from rlm_memory.memory import Session
 
         with self._staging.applied():
             return plain_frame(Session, self._store.sessions())
@@ -209,7 +214,7 @@ class MemoryFunctions:
         return fields
 
 
-def _bounded(found: list[Memory]) -> Reply:
+def _bounded(found: list[Memory]) -> HostReply:
     if len(found) > _MOST_ROWS:
         raise InputError(f"that is over {_MOST_ROWS:,} rows; filter `memories` instead")
     return memory_frame(found)

@@ -5,12 +5,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from rlm_memory.env.ledger import DERIVED_FROM
 from rlm_memory.env.records import checked_fields, complete, fingerprint
 from rlm_memory.env.sql import changes, memories
 from rlm_memory.env.writer import Writer, checked_update
 from rlm_memory.errors import ConflictError, InputError, NotFoundError
-from rlm_memory.memory import Memory
+from rlm_memory.memory import DERIVED_FROM, Memory
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store

@@ -11,9 +11,16 @@ from typing import Any
 
 from rlm_memory.errors import SandboxError
 from rlm_memory.repl.jail import launcher, probe
-from rlm_memory.repl.jail.orders import OFFENCES, REPORT, SPARE
-from rlm_memory.repl.wire import parcel
-from rlm_memory.repl.wire.messages import Inbox, Message, ProtocolError, frame
+from rlm_memory.repl.wire import messages
+from rlm_memory.repl.wire.messages import (
+    OFFENCES,
+    REPORT,
+    SPARE,
+    Inbox,
+    Message,
+    ProtocolError,
+    frame,
+)
 from rlm_memory.settings import Settings
 
 _READ = 1 << 18
@@ -178,7 +185,7 @@ class Worker:
                 self.check_alive()
             ours.settimeout(_ANSWER_SECONDS)
             with suppress(ConnectionError):  # It has died, and `ready` will hear why.
-                parcel.send(context, ours)
+                messages.send(context, ours)
 
     def _attach(self, main: socket.socket) -> None:
         main.setblocking(False)

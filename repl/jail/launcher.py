@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from rlm_memory.errors import SandboxError
-from rlm_memory.repl.jail.orders import SPAWN
+from rlm_memory.repl.wire.messages import SPAWN
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:

@@ -1,5 +1,7 @@
 """Which boundary this machine can give, and putting a freshly forked worker behind it."""
 
+import ctypes
+import json
 import os
 import resource
 import socket
@@ -7,11 +9,72 @@ import struct
 import sys
 import sysconfig
 import zoneinfo
+from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
 from rlm_memory.errors import SandboxError
-from rlm_memory.repl.jail import landlock, seatbelt, seccomp, syscalls
+from rlm_memory.repl.jail import seccomp, syscalls
+
+_READ_FILES_AND_FOLDERS = 0b1100
+_PATH_BENEATH = _ASK_FOR_VERSION = 1
+_FILE_RIGHTS = {1: 13, 2: 14, 3: 15, 4: 15}
+_LATEST_FILE_RIGHTS = 16
+
+
+def version() -> int:
+    """Raises `OSError` where the kernel lacks Landlock, or a container hides it."""
+    return syscalls.call("landlock_create_ruleset", None, 0, _ASK_FOR_VERSION)
+
+
+def restrict_by_landlock(readable: Iterable[str]) -> None:
+    """Binds only the calling thread, which after a fork is the only one."""
+    known = version()
+    files = (1 << _FILE_RIGHTS.get(known, _LATEST_FILE_RIGHTS)) - 1
+    tcp, signals_and_sockets = 0b11 * (known >= 4), 0b11 * (known >= 6)
+    handled = struct.pack("QQQ", files, tcp, signals_and_sockets)
+    ruleset = syscalls.call("landlock_create_ruleset", handled, len(handled), 0)
+    try:
+        for path in readable:
+            folder = os.open(path, os.O_PATH | os.O_DIRECTORY)
+            try:
+                rule = struct.pack("=Qi", _READ_FILES_AND_FOLDERS, folder)
+                syscalls.call("landlock_add_rule", ruleset, _PATH_BENEATH, rule, 0)
+            finally:
+                os.close(folder)
+        syscalls.call("landlock_restrict_self", ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+# System calls 82 and 147 are setpgid and setsid, which would take a process from its supervisor.
+_PROFILE = """\
+(version 1)
+(deny default)
+(allow process-fork)
+(allow signal (target self))
+(deny process-info*)
+(allow process-info* (target self))
+(allow sysctl-read (sysctl-name-prefix "hw.") (sysctl-name-prefix "kern.os")
+  (sysctl-name "kern.version") (sysctl-name "kern.hostname"))
+(allow file-read-metadata)
+(allow file-read* (literal "/dev/urandom") {folders})
+(allow file-map-executable {folders})
+(if (defined? 'syscall-unix) (deny syscall-unix (syscall-number 82 147)))
+"""
+
+
+def profile(readable: Iterable[str]) -> str:
+    quoted = (json.dumps(path, ensure_ascii=False) for path in readable)
+    return _PROFILE.format(folders=" ".join(f"(subpath {path})" for path in quoted))
+
+
+def restrict_by_seatbelt(readable: Iterable[str]) -> None:
+    error = ctypes.c_char_p()
+    start = ctypes.CDLL(None).sandbox_init
+    if start(profile(readable).encode(), ctypes.c_uint64(0), ctypes.byref(error)):
+        raise SandboxError(f"Seatbelt refused the profile: {(error.value or b'').decode()}")
+
 
 Mode = Literal["landlock", "seccomp", "seatbelt", "off"]
 
@@ -30,7 +93,7 @@ def choose(setting: str) -> Mode:
     if sys.platform != "linux":
         raise SandboxError(f"there is no jail for {sys.platform}; use Linux or macOS")
     try:
-        return "landlock" if setting == "auto" and landlock.version() else "seccomp"
+        return "landlock" if setting == "auto" and version() else "seccomp"
     except OSError:
         return "seccomp"
 
@@ -58,11 +121,11 @@ def confine(mode: Mode, memory: int, supervisor: socket.socket) -> str | None:
         if mode == "off":
             return "the jail is off"
         if mode == "seatbelt":
-            seatbelt.restrict(readable())
+            restrict_by_seatbelt(readable())
             return "macOS cannot hold a fork back"
         syscalls.prctl(_NO_NEW_PRIVILEGES, 1)
         if mode == "landlock":
-            landlock.restrict(readable())
+            restrict_by_landlock(readable())
         _drop_capabilities()
         ungated = _gate_forks(supervisor)
     seccomp.install(seccomp.allow_list(files=mode == "landlock"))

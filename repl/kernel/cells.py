@@ -3,15 +3,53 @@
 import platform
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from rlm_memory import __version__
 from rlm_memory.repl.kernel import editing, outputs
-from rlm_memory.repl.kernel.channels import Channels, Content, Request
-from rlm_memory.repl.kernel.history import History
-from rlm_memory.repl.kernel.interpreter import Undoing
+from rlm_memory.repl.kernel.channels import Channels, Content, KernelRequest
+from rlm_memory.repl.kernel.editing import UndoableRepl
 from rlm_memory.repl.result import CellResult
 from rlm_memory.repl.wire.values import encode
+
+_SESSION = 1
+_KEPT = 1000
+
+
+class _Entry(NamedTuple):
+    number: int
+    code: str
+    echo: str
+
+
+class CellHistory:
+    """Held in memory only, so that a purge has nothing to find."""
+
+    def __init__(self) -> None:
+        self._entries: deque[_Entry] = deque(maxlen=_KEPT)
+
+    def add(self, number: int, code: str, echo: str) -> None:
+        self._entries.append(_Entry(number, code, echo))
+
+    def select(self, asked: Mapping[str, Any]) -> list[list[Any]]:
+        """The rows that a `history_request` asks for."""
+        entries = list(self._entries)
+        if asked.get("hist_access_type") == "range":
+            start, stop = asked.get("start") or 0, asked.get("stop") or float("inf")
+            entries = [each for each in entries if start <= each.number < stop]
+        else:
+            pattern = asked.get("pattern") or "*"
+            entries = [each for each in entries if fnmatchcase(each.code, pattern)]
+            if asked.get("unique"):
+                entries = sorted({each.code: each for each in entries}.values())
+            entries = entries[-(asked.get("n") or _KEPT) :]
+        return [
+            [_SESSION, each.number, [each.code, each.echo] if asked.get("output") else each.code]
+            for each in entries
+        ]
+
 
 OURS = "rlm_memory"
 """A key in an `execute_request`'s metadata that asks for the whole result in the reply.
@@ -36,7 +74,7 @@ class Cells:
     def __init__(
         self,
         channels: Channels,
-        repl: Callable[[], Undoing],
+        repl: Callable[[], UndoableRepl],
         banner: str,
         as_html: outputs.AsHtml,
     ) -> None:
@@ -47,7 +85,7 @@ class Cells:
         self._repl = repl
         self._banner = banner
         self._as_html = as_html
-        self._history = History()
+        self._history = CellHistory()
         self._cancelled: deque[str] = deque(maxlen=256)
         self._lock = threading.RLock()
 
@@ -63,7 +101,7 @@ class Cells:
             if self.running in self._cancelled:
                 self._repl().interrupt()
 
-    def kernel_info(self, request: Request) -> Content:
+    def kernel_info(self, request: KernelRequest) -> Content:
         return {
             "protocol_version": "5.3",
             "implementation": "rlm-memory",
@@ -74,7 +112,7 @@ class Cells:
             "debugger": False,
         }
 
-    def execute(self, request: Request) -> Content:
+    def execute(self, request: KernelRequest) -> Content:
         code, silent = str(request.content["code"]), request.content.get("silent", False)
         subject = None if OURS in request.metadata else editing.asked_about(code)
         # Help is no cell of the sandbox's, whose tracebacks must keep to the prompts' numbers.
@@ -101,39 +139,41 @@ class Cells:
             reply["user_expressions"][name] = self._evaluate(request, expression)
         return reply
 
-    def complete(self, request: Request) -> Content:
+    def complete(self, request: KernelRequest) -> Content:
         found = self._repl().complete(request.content["code"], request.content.get("cursor_pos"))
         span = {"cursor_start": found.start, "cursor_end": found.end}
         return {"matches": list(found.matches), "metadata": {}, **span}
 
-    def inspect(self, request: Request) -> Content:
+    def inspect(self, request: KernelRequest) -> Content:
         names = editing.names_at(request.content["code"], request.content["cursor_pos"])
         text = next(filter(None, map(self._help, names)), "")
         return {"found": bool(text), "data": {"text/plain": text} if text else {}, "metadata": {}}
 
-    def is_complete(self, request: Request) -> Content:
+    def is_complete(self, request: KernelRequest) -> Content:
         status, indent = editing.completeness(request.content["code"])
         return {"status": status} | ({"indent": indent} if status == "incomplete" else {})
 
-    def history(self, request: Request) -> Content:
+    def history(self, request: KernelRequest) -> Content:
         return {"history": self._history.select(request.content)}
 
-    def comm_info(self, request: Request) -> Content:
+    def comm_info(self, request: KernelRequest) -> Content:
         return {"comms": {}}
 
-    def undo(self, request: Request) -> Content:
+    def undo(self, request: KernelRequest) -> Content:
         return {"change_id": self._repl().undo()}
 
     def _help(self, name: str) -> str:
         return outputs.inert(self._repl().inspect(name))
 
-    def _evaluate(self, request: Request, expression: str) -> Content:
+    def _evaluate(self, request: KernelRequest, expression: str) -> Content:
         result = self._run(request, expression, {}, show=False)
         if not result.ok:
             return {"status": "error"} | outputs.failure(result)
         return {"status": "ok", "data": {"text/plain": outputs.inert(result.echo)}, "metadata": {}}
 
-    def _run(self, request: Request, code: str, options: Content, *, show: bool) -> CellResult:
+    def _run(
+        self, request: KernelRequest, code: str, options: Content, *, show: bool
+    ) -> CellResult:
         if request.id in self._cancelled:
             return CellResult("interrupted", error="Interrupted before the cell began.")
         streamed: list[str] = []

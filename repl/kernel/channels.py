@@ -19,7 +19,7 @@ _LINGER_MS = 500
 
 
 @dataclass(frozen=True)
-class Request:
+class KernelRequest:
     socket: Socket
     route: list[bytes]
     header: Content
@@ -53,7 +53,7 @@ class Channels:
         self.control = self._bind(zmq.ROUTER, "control")
         self.shell = self._bind(zmq.ROUTER, "shell")
 
-    def receive(self, socket: Socket) -> Request | None:
+    def receive(self, socket: Socket) -> KernelRequest | None:
         """The next message, or None if it is malformed or not signed with the key."""
         frames = socket.recv_multipart()
         try:
@@ -64,16 +64,16 @@ class Channels:
         except Exception as error:  # noqa: BLE001 - no message may end the kernel.
             _log.warning("dropped a message (%s)", type(error).__name__)
             return None
-        return Request(socket, route, *parts)
+        return KernelRequest(socket, route, *parts)
 
-    def reply(self, request: Request, content: Content, kind: str = "") -> None:
+    def reply(self, request: KernelRequest, content: Content, kind: str = "") -> None:
         kind = kind or request.kind.removesuffix("_request") + "_reply"
         with self._lock:
             self._session.send(
                 request.socket, kind, _sendable(content), request.header, request.route
             )
 
-    def publish(self, kind: str, content: Content, request: Request | None = None) -> None:
+    def publish(self, kind: str, content: Content, request: KernelRequest | None = None) -> None:
         parent = request.header if request else None
         with self._lock:
             self._session.send(self._iopub, kind, _sendable(content), parent, kind.encode())

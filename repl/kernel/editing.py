@@ -1,9 +1,37 @@
-"""Reads code that a person is typing. Nothing here runs it."""
+"""What the kernel and the terminal share: the REPL they drive, and reading half-typed code."""
 
 import ast
 import codeop
 import re
 import warnings
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+from rlm_memory.repl.result import CellResult, Completion
+
+
+class ReplLike(Protocol):
+    """As `Sandbox` has them."""
+
+    def run(
+        self,
+        code: str,
+        timeout: float | None = None,
+        *,
+        on_output: Callable[[str], None] | None = None,
+        rich: bool | Literal["table"] = False,
+    ) -> CellResult: ...
+
+    def interrupt(self) -> None: ...
+
+    def complete(self, code: str, cursor: int | None = None) -> Completion: ...
+
+    def inspect(self, name: str) -> str: ...
+
+
+class UndoableRepl(ReplLike, Protocol):
+    def undo(self) -> int: ...
+
 
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _QUESTION = re.compile(rf"\?\??({_DOTTED})|({_DOTTED})\?\??")

@@ -9,9 +9,9 @@ import zmq
 
 from rlm_memory.errors import PermissionDeniedError, RLMMemoryError
 from rlm_memory.repl.kernel.cells import Cells
-from rlm_memory.repl.kernel.channels import Channels, Content, Request
+from rlm_memory.repl.kernel.channels import Channels, Content, KernelRequest
 
-Handler = Callable[[Request], Content]
+Handler = Callable[[KernelRequest], Content]
 
 _log = logging.getLogger(__name__)
 _ABORTED = {"status": "aborted"}
@@ -96,7 +96,7 @@ class Kernel:
                 self.stop()
             self._cells.enforce()
 
-    def _answer(self, request: Request, handlers: Mapping[str, Handler]) -> None:
+    def _answer(self, request: KernelRequest, handlers: Mapping[str, Handler]) -> None:
         # An "idle" from the control channel would make a running cell look finished.
         announced = handlers is self._on_shell or self._idle_since is not None
         if announced:
@@ -113,7 +113,7 @@ class Kernel:
         if announced:
             self._channels.publish("status", {"execution_state": "idle"}, request)
 
-    def _outcome(self, request: Request, handler: Handler) -> Content:
+    def _outcome(self, request: KernelRequest, handler: Handler) -> Content:
         try:
             return {"status": "ok"} | handler(request)
         except Exception as error:  # noqa: BLE001 - no request may end the kernel.
@@ -125,7 +125,7 @@ class Kernel:
             self._channels.publish("error", failure, request)
         return {"status": "error", "execution_count": self._cells.count} | failure
 
-    def _execute(self, request: Request) -> Content:
+    def _execute(self, request: KernelRequest) -> Content:
         session = request.header.get("session")
         if self._stopping.is_set() or (session and session == self._failed_session):
             return _ABORTED
@@ -139,15 +139,15 @@ class Kernel:
     def _waiting(self) -> bool:
         return bool(self._channels.shell.poll(_STRAGGLERS_MS))
 
-    def _interrupt(self, request: Request) -> Content:
+    def _interrupt(self, request: KernelRequest) -> Content:
         self._cells.cancel(request.content.get("msg_id"))
         return {}
 
-    def _status(self, request: Request) -> Content:
+    def _status(self, request: KernelRequest) -> Content:
         busy = self._cells.running is not None
         return {"busy": busy, "cells": self._cells.count, "idle_seconds": round(self._idle(), 1)}
 
-    def _shutdown(self, request: Request) -> Content:
+    def _shutdown(self, request: KernelRequest) -> Content:
         self.stop()
         return {"restart": bool(request.content.get("restart"))}
 
@@ -156,7 +156,7 @@ class Kernel:
         return 0.0 if since is None else time.monotonic() - since
 
 
-def _refuse(request: Request) -> Content:
+def _refuse(request: KernelRequest) -> Content:
     raise PermissionDeniedError(
         f"this kernel refuses {request.kind}: code runs only in the sandbox"
     )

@@ -9,11 +9,10 @@ from rlm_memory.repl.reference import Name
 from rlm_memory.repl.wire.messages import Message
 from rlm_memory.repl.wire.values import encode
 from rlm_memory.repl.worker import compiling, introspection, plots, render, tracebacks
+from rlm_memory.repl.worker.connection import HostConnection, open_output, to_value
 from rlm_memory.repl.worker.keeping import cited_ids
-from rlm_memory.repl.worker.line import Line, open_output
 from rlm_memory.repl.worker.live import TABLES, LiveTables
 from rlm_memory.repl.worker.namespace import Namespace, blank_answer
-from rlm_memory.repl.worker.replies import to_value
 from rlm_memory.repl.worker.toolkit import Toolkit
 
 _RECURSION_LIMIT = 1_000
@@ -24,7 +23,7 @@ class _Finished(BaseException):
 
 
 class Interpreter:
-    def __init__(self, line: Line, setup: Message) -> None:
+    def __init__(self, line: HostConnection, setup: Message) -> None:
         self.line = line
         self._restricted: bool = setup["restricted"]
         self.namespace = Namespace(restricted=self._restricted)

@@ -7,14 +7,13 @@ import pandas as pd
 from rlm_memory.env.snapshot.frames import JSON_COLUMNS, copying_on_write
 from rlm_memory.env.snapshot.replica import Replica
 from rlm_memory.env.snapshot.updates import Update
-from rlm_memory.repl.worker.line import Line
-from rlm_memory.repl.worker.replies import to_value
+from rlm_memory.repl.worker.connection import HostConnection, to_value
 
 TABLES = ("memories", "sessions")
 
 
 class LiveTables:
-    def __init__(self, line: Line, variables: dict[str, Any]) -> None:
+    def __init__(self, line: HostConnection, variables: dict[str, Any]) -> None:
         self._line, self._variables = line, variables
         self._replica = Replica()
         self._sessions: tuple[Any, pd.DataFrame] | None = None

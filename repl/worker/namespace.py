@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from rlm_memory.errors import suggest
-from rlm_memory.repl.worker import compiling, guards, policy
+from rlm_memory.repl.worker import compiling, guards
 
 
 class _Datetime(ModuleType):
@@ -60,7 +60,7 @@ class Namespace:
         self.helpers: dict[str, Callable[..., Any]] = {}
         self.builtins = guards.restricted_builtins() if restricted else dict(vars(builtins))
         self.builtins |= _IMPORTED
-        self.builtins[policy.ATTRIBUTE_GUARD] = guards.attribute
+        self.builtins[compiling.ATTRIBUTE_GUARD] = guards.attribute
         self.builtins[compiling.CALLABLE] = self._callable
         self.variables |= {"__builtins__": self.builtins, "answer": blank_answer()}
         self._context: list[Any] = []

@@ -1,20 +1,91 @@
 """A worker's life: enter the jail, probe it, then answer the host's requests one by one."""
 
+import ctypes
+import errno
 import gc
 import os
+import select
+import signal
 import socket
+import time
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 
 from rlm_memory.errors import SandboxError
 from rlm_memory.repl.jail import layers, probe
-from rlm_memory.repl.wire import parcel
+from rlm_memory.repl.wire import messages
 from rlm_memory.repl.wire.messages import Message
 from rlm_memory.repl.wire.values import decode
+from rlm_memory.repl.worker.connection import HostConnection
 from rlm_memory.repl.worker.interpreter import Interpreter
-from rlm_memory.repl.worker.line import Line
-from rlm_memory.repl.worker.standby import Standby
+
+_TRIES, _PAUSE = 2_000, 0.002
+# `os.fork` would reseed `random` and run other hooks, and a standby must be an exact copy. They
+# exist for the sake of other threads, and a worker has none.
+_libc_fork = ctypes.PyDLL(None, use_errno=True).fork
+
+
+class Standby:
+    def __init__(self, line: HostConnection, wake: int) -> None:
+        self._line, self._wake = line, socket.socket(fileno=wake)
+        self._dismiss: int | None = None
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    def renew(self) -> int:
+        """Replace the standby, and return its id, or 0 if the machine will not fork.
+
+        This returns in the standby too, if it is ever woken: it is then the worker.
+        """
+        woken = False
+        while True:
+            dismissed, dismiss = os.pipe()
+            pid = _fork()
+            if pid != 0:
+                os.close(dismissed)
+                if not woken:
+                    # Until the host accepts the cell, it may still roll back to the old standby.
+                    self._line.receive()
+                self._replace(dismiss)
+                return pid or 0
+            os.close(dismiss)
+            self._sleep(dismissed)
+            woken = True
+
+    def _replace(self, dismiss: int) -> None:
+        if self._dismiss is not None:
+            with suppress(OSError):
+                os.write(self._dismiss, b"x")
+            os.close(self._dismiss)
+        self._dismiss = dismiss
+
+    def _sleep(self, dismissed: int) -> None:
+        self._line.socket.close()  # So that the host sees the end of the line if the worker dies.
+        if self._dismiss is not None:
+            os.close(self._dismiss)
+            self._dismiss = None
+        waiting = select.poll()
+        waiting.register(dismissed, select.POLLIN)
+        waiting.register(self._wake, select.POLLIN)
+        if dismissed in dict(waiting.poll()) and os.read(dismissed, 1):
+            os._exit(0)
+        os.close(dismissed)
+        # The old line may hold half a message, so the host hands over a new one.
+        if not (lines := socket.recv_fds(self._wake, 1, 1)[1]):
+            os._exit(0)
+        self._line.socket = socket.socket(fileno=lines[0])
+
+
+def _fork() -> int | None:
+    for _ in range(_TRIES):
+        if (pid := int(_libc_fork())) >= 0:
+            return pid
+        if ctypes.get_errno() != errno.EAGAIN:
+            break
+        time.sleep(_PAUSE)  # Dismissed standbys count against the limit until they are gone.
+    return None
+
 
 _NOTHING: dict[str, Any] = {
     "status": "ok",
@@ -34,13 +105,13 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    line = Line(main)
+    line = HostConnection(main)
     _enter_jail(mode, line, supervisor)
     np.random.seed()  # Or every worker would draw the template's numbers.
     setup = line.receive()
     interpreter = Interpreter(line, setup)
     if setup["descriptor"] is not None:
-        interpreter.namespace.give_context(decode(parcel.receive(setup["descriptor"])))
+        interpreter.namespace.give_context(decode(messages.receive(setup["descriptor"])))
     standby = Standby(line, wake)
     line.send("ready", standby=0)  # With nothing yet to lose, a new worker is as good as a standby.
     while True:
@@ -48,7 +119,7 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
         line.send("ready", standby=standby.renew())
 
 
-def _enter_jail(mode: layers.Mode, line: Line, supervisor: socket.socket) -> None:
+def _enter_jail(mode: layers.Mode, line: HostConnection, supervisor: socket.socket) -> None:
     order = line.receive()
     failure, breaches, ungated = "", [], None
     try:
@@ -63,7 +134,7 @@ def _enter_jail(mode: layers.Mode, line: Line, supervisor: socket.socket) -> Non
         os._exit(1)
 
 
-def _reply(line: Line, outcome: Message) -> None:
+def _reply(line: HostConnection, outcome: Message) -> None:
     try:
         line.send("done", **_NOTHING | outcome)
     except (ValueError, RecursionError, MemoryError) as error:

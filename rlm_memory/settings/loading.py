@@ -10,7 +10,7 @@ from typing import Any
 from rlm_memory.decoding import decode
 from rlm_memory.errors import ConfigError, suggest
 from rlm_memory.fields import checked, fits
-from rlm_memory.settings.root import Settings
+from rlm_memory.settings.sections import Settings
 
 Overrides = Mapping[str, Any]
 """Shaped like the file (`{"repl": {"timeout": 5}}`) or dotted (`{"repl.timeout": 5}`)."""

@@ -1,15 +1,17 @@
-"""A model that litellm reaches, hosted or on a local server."""
+"""Chat models and embedders that litellm reaches, hosted or on a local server."""
 
 import json
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rlm_memory.models import Message
-from rlm_memory.settings.calls import CallSettings
+from rlm_memory.errors import EmbedderError
+from rlm_memory.models import Embedder, Message
+from rlm_memory.settings import Settings
+from rlm_memory.settings.sections import CallSettings
 from rlm_memory.subcalls.backends.base import (
     AttemptError,
     Listing,
@@ -18,7 +20,24 @@ from rlm_memory.subcalls.backends.base import (
     seconds_to_wait,
 )
 from rlm_memory.subcalls.backends.repeater import Repeater, connect, read_completion
-from rlm_memory.subcalls.litellm_loader import load_litellm
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_importing = threading.Lock()
+
+
+def load_litellm() -> Any:
+    with _importing:
+        # Left alone, the import reads the nearest .env file and downloads a price list.
+        os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+        os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        import litellm
+
+        litellm.suppress_debug_info = True  # It prints to standard output, which MCP owns.
+        return litellm
+
 
 _LONG_PRICE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 _connecting = threading.Lock()
@@ -115,3 +134,38 @@ def _failure(error: Exception) -> AttemptError:
         status=status if isinstance(status, int) and status >= 400 else None,
         retry_after=seconds_to_wait(headers),
     )
+
+
+_BATCH = 96  # The lowest limit among the large providers.
+_QUERY_SECONDS, _BATCH_SECONDS = 10, 120
+
+
+class HostedEmbedder:
+    def __init__(self, model: str, api_base: str | None, dimensions: int | None) -> None:
+        self.name = f"litellm:{model}:{dimensions or ''}"
+        self._model = model
+        given = {"api_base": api_base, "dimensions": dimensions}
+        self._options = {key: value for key, value in given.items() if value}
+
+    def embed(self, texts: Sequence[str], *, query: bool = False) -> "NDArray[np.float32]":
+        import numpy as np
+
+        rows: list[list[float]] = []
+        try:
+            for start in range(0, len(texts), _BATCH):
+                reply = load_litellm().embedding(
+                    model=self._model,
+                    input=list(texts[start : start + _BATCH]),
+                    timeout=_QUERY_SECONDS if query else _BATCH_SECONDS,
+                    max_retries=0 if query else 2,
+                    **self._options,
+                )
+                rows += [row["embedding"] for row in sorted(reply.data, key=lambda r: r["index"])]
+            return np.array(rows, np.float32)
+        except Exception as error:
+            raise EmbedderError(f"{self._model} did not embed: {str(error)[:300]}") from error
+
+
+def hosted_embedder(name: str, settings: Settings) -> Embedder:
+    """`name` is a litellm model, such as `openai/text-embedding-3-small`."""
+    return HostedEmbedder(name, settings.search.api_base, settings.search.dimensions)

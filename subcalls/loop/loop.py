@@ -14,19 +14,105 @@ from rlm_memory.errors import (
     RLMMemoryError,
     SandboxError,
 )
+from rlm_memory.models import Message
 from rlm_memory.repl.result import Final, Kept
 from rlm_memory.repl.wire.values import plain
-from rlm_memory.subcalls.caller import Caller, Place, Reply
-from rlm_memory.subcalls.loop import briefing
-from rlm_memory.subcalls.loop.history import History
-from rlm_memory.subcalls.loop.protocol import Move, read_move
-from rlm_memory.subcalls.loop.turns import Turns
+from rlm_memory.subcalls.caller import REPLY, Caller, ModelReply, ModelRequest, TreePosition
+from rlm_memory.subcalls.endpoints import prompt_tokens
+from rlm_memory.subcalls.ledger import Room
+from rlm_memory.subcalls.loop.prompt import (
+    TurnHistory,
+    ending_with,
+    opening,
+    system_prompt,
+    task,
+    what_is_left,
+)
+from rlm_memory.subcalls.loop.replies import ParsedReply, read_move
 from rlm_memory.subcalls.schema import Schema
+from rlm_memory.subcalls.storage import Saved
 from rlm_memory.subcalls.text import prompt, tagged, without_thinking
 from rlm_memory.tokens import count_tokens
 
 if TYPE_CHECKING:
     from rlm_memory.subcalls.workspace import Workspace
+
+_HELD_SHARE = 0.25
+_HELD_INPUT, _HELD_OUTPUT, _HELD_SECONDS = 6000, 4000, 60.0
+_CLOSING_OUTPUT = 2000
+_DIGEST_SIZES = (12_000, 4000, 1200, 400)
+
+
+class Turns:
+    """`identity` tells this loop from the others in its run, and is the same in a rerun."""
+
+    def __init__(self, caller: Caller, place: TreePosition, identity: str) -> None:
+        self._caller = caller
+        self._place = place
+        self._identity = identity
+        self._keys: list[str] = []
+        self.endpoint = caller.roster.sub if place.depth else caller.roster.main
+
+    def next(self, history: TurnHistory, number: int) -> ModelReply:
+        caller, messages = self._caller, history.messages()
+        slot = f"{self._identity}/{number}"
+        # What is left differs in every run, so the key is made before that line is added.
+        request = ModelRequest(messages, self.endpoint, kind="turn")
+        key = slot + request.key
+        self._keys.append(key)
+        saved = caller.cache.load(self.endpoint, key).get(REPLY)
+        if saved and isinstance(saved.value, str):
+            reply = ModelReply(saved.value, False, round(saved.tokens), saved.cost)
+            return caller.reuse(request, self._place, reply, slot=slot)
+        turns = caller.ledger.budget.max_turns - number + 1
+        left = f"[Left: {what_is_left(caller.ledger.left(), turns)}]"
+        request = ModelRequest(ending_with(messages, left), self.endpoint, kind="turn")
+        reply = caller.send(request, self._place, slot=slot)
+        if not reply.cut_off and not read_move(reply.text).fault:
+            saved = Saved(reply.text, reply.tokens, reply.cost)
+            caller.cache.save(self.endpoint, key, {REPLY: saved})
+        return reply
+
+    def closing(self, history: TurnHistory, task: str, limit: str) -> ModelReply:
+        """The last call, with as much of the history as the budget can still carry."""
+        order = prompt("closing", limit=limit)
+        messages = ending_with(history.messages(), order)
+        for size in (*_DIGEST_SIZES, 0):
+            if self._affordable(messages):
+                break
+            seen = tagged("earlier_turns", history.digest(size))
+            messages = [
+                {"role": "system", "content": prompt("closing_system")},
+                {"role": "user", "content": f"{seen}\n\n{task}\n\n{order}"},
+            ]
+        request = ModelRequest(messages, self.endpoint, kind="turn", closing=not self._place.depth)
+        return self._caller.send(request, self._place, slot=f"{self._identity}/closing")
+
+    def hold_back(self) -> None:
+        """Keep one call, and the tokens, dollars and time for it, for the final answer."""
+        ledger = self._caller.ledger
+        left, price = ledger.left(), self.endpoint.quote(_HELD_INPUT).price
+        room = Room(
+            1,
+            min(_HELD_INPUT + _HELD_OUTPUT, left.tokens * _HELD_SHARE),
+            min(price.of(_HELD_INPUT, _HELD_OUTPUT), left.cost * _HELD_SHARE),
+            min(_HELD_SECONDS, left.seconds * _HELD_SHARE),
+        )
+        ledger.hold_back(room)
+
+    def forget(self) -> None:
+        """Drop the cached turns, so that asking again thinks again."""
+        for key in self._keys:
+            self._caller.cache.drop(self.endpoint, key)
+
+    def _affordable(self, messages: list[Message]) -> bool:
+        counted = prompt_tokens(messages)
+        quote = self.endpoint.quote(counted)
+        # The reply needs room too, though not at the price of all that the model has seen.
+        output = max(quote.least_output, min(_CLOSING_OUTPUT, quote.most_output, counted // 2))
+        fits = counted <= self.endpoint.max_input_tokens
+        return fits and self._caller.ledger.affords(quote, output)
+
 
 ANSWERED = "answered"
 _RESUMABLE = ("cancelled", "model_error")
@@ -47,7 +133,7 @@ class Loop:
         self,
         workspace: "Workspace",
         caller: Caller,
-        place: Place,
+        place: TreePosition,
         question: str,
         *,
         schema: Schema | None = None,
@@ -57,12 +143,12 @@ class Loop:
         self._caller = caller
         self._place = place
         self._schema = schema
-        self._task = briefing.task(question, schema)
+        self._task = task(question, schema)
         self._turns = Turns(caller, place, identity)
         self._buffer: list[Kept] = []
         self._has_replied = False
         self._old_draft = self._draft() if workspace.is_used else None
-        self.system = briefing.system_prompt(
+        self.system = system_prompt(
             workspace.names(sub_calls=place.depth < caller.ledger.budget.max_depth),
             workspace.settings.repl.output_chars,
         )
@@ -86,21 +172,21 @@ class Loop:
             self._turns.forget()
         return outcome
 
-    def _history(self) -> History:
+    def _history(self) -> TurnHistory:
         workspace, describe = self._workspace, self._workspace.sandbox.describe
         today = workspace.store.clock() if workspace.store is not None else clock.now()
-        opening = briefing.opening(today, describe(), workspace.earlier(), self._task)
+        first = opening(today, describe(), workspace.earlier(), self._task)
         window = self._turns.endpoint.max_input_tokens
-        spare = window - count_tokens(self.system + opening)
+        spare = window - count_tokens(self.system + first)
         if spare < window // 8:
             raise InputError(
                 f"the question and the instructions fill the model's {window:,} tokens "
                 "(calls.max_input_tokens). Pass long text as context, not in the question"
             )
         limit = min(self._caller.roster.calls.history_tokens, spare * 2 // 3)
-        return History(self.system, opening, limit, describe)
+        return TurnHistory(self.system, first, limit, describe)
 
-    def _run(self, history: History) -> Outcome:
+    def _run(self, history: TurnHistory) -> Outcome:
         limit = "max_turns"
         try:
             for number in range(1, self._caller.ledger.budget.max_turns + 1):
@@ -121,7 +207,7 @@ class Loop:
             final = None
         return Outcome(final, limit, self._buffer) if final else self._so_far(limit)
 
-    def _act(self, move: Move) -> Final | str:
+    def _act(self, move: ParsedReply) -> Final | str:
         """The answer, or what to tell the model."""
         if move.fault:
             return prompt("nudge", fault=move.fault)
@@ -162,11 +248,11 @@ class Loop:
             shape = json.dumps(self._schema.json)
             return "\n".join([*told, f"That answer does not fit {shape}\n{error}\nFinish again."])
 
-    def _last_word(self, reply: Reply) -> Final | None:
+    def _last_word(self, reply: ModelReply) -> Final | None:
         move = read_move(reply.text, cut_off=reply.cut_off)
         prose = without_thinking(reply.text)
         if move.fault and prose and not reply.cut_off and "```" not in prose:
-            move = Move(final=prose)
+            move = ParsedReply(final=prose)
         result = self._act(move)
         if not isinstance(result, Final) and move.final:
             result = self._checked(Final(move.final), [])

@@ -9,13 +9,12 @@ from typing import Any
 
 from rlm_memory.budget import Usage
 from rlm_memory.errors import ModelError, RLMMemoryError
-from rlm_memory.subcalls.cache import Saved, digest
-from rlm_memory.subcalls.caller import Caller, Place, Request
-from rlm_memory.subcalls.endpoint import Endpoint
-from rlm_memory.subcalls.operators.packing import full_packs, pack_size
-from rlm_memory.subcalls.operators.rows import block
-from rlm_memory.subcalls.parallel import in_parallel
+from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
+from rlm_memory.subcalls.concurrency import in_parallel
+from rlm_memory.subcalls.endpoints import Endpoint
+from rlm_memory.subcalls.operators.rows import block, full_packs, pack_size
 from rlm_memory.subcalls.schema import Schema
+from rlm_memory.subcalls.storage import Saved, digest
 from rlm_memory.subcalls.text import json_in, prompt, without_thinking
 from rlm_memory.subcalls.trace import Span
 
@@ -36,7 +35,7 @@ class RowMapper:
         )
         self._table = digest(endpoint.name, self._prompt(rows="", again=""), sample)
 
-    def run(self, lines: Sequence[str], span: Span, place: Place) -> list[Any]:
+    def run(self, lines: Sequence[str], span: Span, place: TreePosition) -> list[Any]:
         """A value for each line, or the error that it last met."""
         keys = {line: digest(line)[:20] for line in lines}
         saved = self._caller.cache.load(self._endpoint, self._table)
@@ -66,10 +65,10 @@ class RowMapper:
         packs = full_packs(lines, int(tokens), max(1, _MOST_ROWS >> attempt))
         return [lines[pack.start : pack.stop] for pack in packs]
 
-    def _ask(self, pack: list[str], place: Place, attempt: int) -> dict[str, Saved]:
+    def _ask(self, pack: list[str], place: TreePosition, attempt: int) -> dict[str, Saved]:
         again = f"This is try {attempt + 1}: earlier replies broke that form." if attempt else ""
         text = self._prompt(rows=block(pack), again=again)
-        request = Request([{"role": "user", "content": text}], self._endpoint)
+        request = ModelRequest([{"role": "user", "content": text}], self._endpoint)
         reply = self._caller.send(request, place)
         values = read_values(reply.text, len(pack), self._schema, cut_off=reply.cut_off)
         share = max(1, len(values))

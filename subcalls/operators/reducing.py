@@ -1,22 +1,21 @@
-"""One result from all the rows: notes on each pack, then notes on the notes."""
+"""One result from many rows: a summary, or a verdict on a claim."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rlm_memory.errors import ModelError, RLMMemoryError
-from rlm_memory.subcalls.caller import Caller, Place, Request
-from rlm_memory.subcalls.endpoint import Endpoint
-from rlm_memory.subcalls.operators.packing import full_packs, pack_size, stable_packs
-from rlm_memory.subcalls.operators.rows import Rows, block
-from rlm_memory.subcalls.parallel import in_parallel
-from rlm_memory.subcalls.text import as_data, prompt, without_thinking
+from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
+from rlm_memory.subcalls.concurrency import in_parallel
+from rlm_memory.subcalls.endpoints import Endpoint
+from rlm_memory.subcalls.operators.rows import Rows, block, full_packs, pack_size, stable_packs
+from rlm_memory.subcalls.text import as_data, json_in, prompt, without_thinking
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def reduce_rows(
-    caller: Caller, endpoint: Endpoint, rows: Rows, instruction: str, place: Place
+    caller: Caller, endpoint: Endpoint, rows: Rows, instruction: str, place: TreePosition
 ) -> str:
     lines = rows.with_ids()
     size = pack_size(caller, endpoint)
@@ -26,7 +25,7 @@ def reduce_rows(
         name = "reduce" if len(packs) == 1 else "reduce_part"
         rows_text = block(lines[pack.start : pack.stop])
         text = prompt(name, instruction=instruction, source=source, rows=rows_text)
-        reply = caller.call(Request([{"role": "user", "content": text}], endpoint), place)
+        reply = caller.call(ModelRequest([{"role": "user", "content": text}], endpoint), place)
         if reply.cut_off:
             raise ModelError("a reply was cut off (calls.max_output_tokens). Ask for less")
         return without_thinking(reply.text)
@@ -48,3 +47,49 @@ def all_of(work: Callable[[Item], Result], packs: Sequence[Item], caller: Caller
             raise outcome
         results.append(outcome)
     return results
+
+
+_VERDICTS = ("supported", "contradicted", "unknown")
+
+
+def verify_claim(
+    caller: Caller, endpoint: Endpoint, rows: Rows, claim: str, place: TreePosition
+) -> dict[str, Any]:
+    """Many rows are first narrowed to those that bear on the claim, which are judged together."""
+
+    def judge(places: Sequence[int]) -> dict[str, Any]:
+        if not places:
+            return {"verdict": "unknown", "reason": "No row bears on it.", "rows": []}
+        text = prompt("verify", claim=as_data(claim), rows=block(rows.lines[p] for p in places))
+        request = ModelRequest(
+            [{"role": "user", "content": text}],
+            endpoint,
+            accept=lambda reply: _finding(reply, places) is not None,
+        )
+        return _finding(caller.call(request, place).text, places) or {}
+
+    findings = all_of(judge, stable_packs(rows.lines, pack_size(caller, endpoint)), caller)
+    finding = findings[0]
+    if len(findings) > 1:
+        finding = judge([row for each in findings for row in each["rows"]])
+    names = rows.ids or rows.labels()
+    return {
+        "supported": finding["verdict"] == "supported",
+        "verdict": finding["verdict"],
+        "reason": finding["reason"],
+        "ids": [names[row] for row in finding["rows"]],
+    }
+
+
+def _finding(reply: str, places: Sequence[int]) -> dict[str, Any] | None:
+    """None unless the reply is well formed and any verdict rests on rows that were shown."""
+    try:
+        value = json_in(reply)
+        verdict, numbers = value["verdict"].casefold(), sorted({int(n) for n in value["rows"]})
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        return None
+    shown = all(1 <= number <= len(places) for number in numbers)
+    if verdict not in _VERDICTS or not shown or (verdict != "unknown" and not numbers):
+        return None
+    reason = str(value.get("reason", ""))
+    return {"verdict": verdict, "reason": reason, "rows": [places[n - 1] for n in numbers]}

@@ -1,14 +1,19 @@
-"""Rows as a model sees them."""
+"""Rows as a model sees them, and which of them go into which call."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import pandas as pd
 
 from rlm_memory.errors import InputError
 from rlm_memory.repl.wire.values import plain
+from rlm_memory.subcalls.caller import Caller
+from rlm_memory.subcalls.endpoints import Endpoint
+from rlm_memory.subcalls.storage import digest
 from rlm_memory.subcalls.text import as_data
+from rlm_memory.tokens import count_tokens
 
 _MEMORY_COLUMNS = {"id", "content", "created_at"}
 
@@ -89,3 +94,39 @@ def _shown(item: Any) -> Any:
         who = next((w for w in (item.get("speaker"), item.get("role")) if isinstance(w, str)), "")
         return f"{item['created_at']!s:.10} {who}".rstrip() + f": {item['content']}"
     return plain(next(iter(item.values())) if len(item) == 1 else item)
+
+
+_NUMBERING_TOKENS = 3
+
+
+def pack_size(caller: Caller, endpoint: Endpoint) -> int:
+    return min(caller.roster.calls.pack_tokens, endpoint.max_input_tokens // 2)
+
+
+def full_packs(lines: Sequence[str], tokens: int, most: int, least: int = 1) -> list[range]:
+    """As few packs as fit. One exceeds `tokens` only to reach `least` rows."""
+    packs, start, used = [], 0, 0
+    for place, line in enumerate(lines):
+        size = count_tokens(line) + _NUMBERING_TOKENS
+        if place - start >= most or (place - start >= least and used + size > tokens):
+            packs.append(range(start, place))
+            start, used = place, 0
+        used += size
+    return [*packs, range(start, len(lines))] if lines else []
+
+
+def stable_packs(lines: Sequence[str], tokens: int) -> list[range]:
+    """Packs cut where the rows' own hashes say, so that a new row changes only the one it joins."""
+    ends = [0, *accumulate(count_tokens(line) + _NUMBERING_TOKENS for line in lines)]
+    hashes = [digest(line) for line in lines]
+    packs, pending = [], [range(len(lines))]
+    while pending:
+        span = pending.pop()
+        if len(span) <= 1 or ends[span.stop] - ends[span.start] <= tokens:
+            packs.append(span)
+            continue
+        lowest = min(hashes[span.start + 1 : span.stop])
+        tied = [place for place in span[1:] if hashes[place] == lowest]
+        cut = tied[len(tied) // 2]
+        pending += [range(cut, span.stop), range(span.start, cut)]
+    return packs

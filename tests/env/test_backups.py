@@ -1,7 +1,7 @@
 import pytest
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.health import problems
+from rlm_memory.env.backups import problems
 from rlm_memory.evals.crashes import missing, start_writer
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.health import problems, repair
+from rlm_memory.env.backups import problems, repair
 from rlm_memory.errors import StoreError
 from rlm_memory.evals.crashes import kill_writer, missing, start_writer
 

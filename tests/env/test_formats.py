@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.health import problems
+from rlm_memory.env.backups import problems
 from rlm_memory.env.sql.migrate import FORMAT
 
 FOLDER = Path(__file__).with_name("formats")

@@ -3,8 +3,8 @@ import subprocess
 import pytest
 
 from rlm_memory import MemoryStore
+from rlm_memory.env.access_tokens import issue
 from rlm_memory.errors import InputError
-from rlm_memory.harness_bridges.mcp.tokens import issue
 from rlm_memory.home import user_folder
 
 SECRET = "xylograph7"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.health import problems
+from rlm_memory.env.backups import problems
 from rlm_memory.errors import NotFoundError
 
 USERS = ["ada", "x' OR '1'='1"]

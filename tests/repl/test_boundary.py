@@ -14,7 +14,7 @@ import pytest
 
 from rlm_memory.errors import SandboxError
 from rlm_memory.repl.diagnosis import diagnose
-from rlm_memory.repl.jail import launcher, probe, seatbelt
+from rlm_memory.repl.jail import launcher, layers, probe
 from rlm_memory.settings.loading import load_settings
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these try Linux's own calls")
@@ -189,7 +189,7 @@ def test_the_diagnosis_names_each_layer(home):
 
 
 def test_a_path_stays_a_string_in_the_seatbelt_profile():
-    assert r'(subpath "/a \") (allow default")' in seatbelt.profile(['/a ") (allow default'])
+    assert r'(subpath "/a \") (allow default")' in layers.profile(['/a ") (allow default'])
 
 
 def test_windows_users_are_sent_to_wsl(home, monkeypatch):

@@ -14,7 +14,7 @@ from rlm_memory.evals.loopback import HttpFailure
 from rlm_memory.settings import load_settings
 from rlm_memory.subcalls.backends.base import seconds_to_wait
 from rlm_memory.subcalls.completer import make_completer
-from rlm_memory.subcalls.spend import total_spend
+from rlm_memory.subcalls.storage import total_spend
 
 
 def shout(messages):

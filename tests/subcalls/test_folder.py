@@ -1,4 +1,4 @@
-from rlm_memory.subcalls.folder import Folder
+from rlm_memory.subcalls.storage import Folder
 
 
 def test_work_that_outlives_a_purge_writes_nothing_back(store):

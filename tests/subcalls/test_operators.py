@@ -11,7 +11,7 @@ from rlm_memory.evals.loopback import HttpFailure, rows_in
 from rlm_memory.settings import load_settings
 from rlm_memory.subcalls.completer import make_completer
 from rlm_memory.subcalls.operators.mapping import read_values
-from rlm_memory.subcalls.operators.packing import full_packs, stable_packs
+from rlm_memory.subcalls.operators.rows import full_packs, stable_packs
 from rlm_memory.subcalls.retrieval import recursive_search
 from rlm_memory.subcalls.schema import cell_schema
 

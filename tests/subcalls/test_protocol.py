@@ -2,31 +2,34 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlm_memory.subcalls.loop.protocol import Move, read_move
+from rlm_memory.subcalls.loop.replies import ParsedReply, read_move
 
 
 @pytest.mark.parametrize(
     ("reply", "move"),
     [
-        ("```repl\nx = 1\n```", Move(("x = 1",))),
-        ("Look:\r\n```Python\r\nx = 1\r\n```\r\nthen\n```py\ny\n```", Move(("x = 1", "y"))),
-        ("1. Run\n   ```repl\n   if x:\n       y\n   ```", Move(("if x:\n    y",))),
-        ("```repl\nprint(1)```", Move(("print(1)",))),
-        ("```\nprint(1)\n```", Move(("print(1)",))),
-        ("```repl\nx = '''\n```sh\nls\n```\n'''\n```", Move(("x = '''\n```sh\nls\n```\n'''",))),
-        ("```repl\nFINAL(x)\n```", Move(("FINAL(x)",))),
-        ("FINAL(f(a, b))", Move(final="f(a, b)")),
-        ("Done.\n**FINAL(tea)**", Move(final="tea")),
-        ("So the answer is FINAL(42).", Move(final="42")),
-        ("FINAL(tea)\nAsk me more (if you like)", Move(final="tea")),
-        ("FINAL(1) tea\n2) coffee)", Move(final="1) tea\n2) coffee")),
-        ("FINAL(sad :( indeed)", Move(final="sad :( indeed")),
-        ('FINAL("tea")', Move(final="tea")),
-        ('FINAL("a" or "b")', Move(final='"a" or "b"')),
-        ("FINAL(Use:\n```python\nf()\n```\n)", Move(final="Use:\n```python\nf()\n```")),
-        ("FINAL_VAR('report')", Move(variable="report")),
-        ("```repl\nx = 1\n```\nFINAL_VAR(x)", Move(("x = 1",), variable="x")),
-        ("<think>FINAL(no)\n</think>FINAL(yes)", Move(final="yes")),
+        ("```repl\nx = 1\n```", ParsedReply(("x = 1",))),
+        ("Look:\r\n```Python\r\nx = 1\r\n```\r\nthen\n```py\ny\n```", ParsedReply(("x = 1", "y"))),
+        ("1. Run\n   ```repl\n   if x:\n       y\n   ```", ParsedReply(("if x:\n    y",))),
+        ("```repl\nprint(1)```", ParsedReply(("print(1)",))),
+        ("```\nprint(1)\n```", ParsedReply(("print(1)",))),
+        (
+            "```repl\nx = '''\n```sh\nls\n```\n'''\n```",
+            ParsedReply(("x = '''\n```sh\nls\n```\n'''",)),
+        ),
+        ("```repl\nFINAL(x)\n```", ParsedReply(("FINAL(x)",))),
+        ("FINAL(f(a, b))", ParsedReply(final="f(a, b)")),
+        ("Done.\n**FINAL(tea)**", ParsedReply(final="tea")),
+        ("So the answer is FINAL(42).", ParsedReply(final="42")),
+        ("FINAL(tea)\nAsk me more (if you like)", ParsedReply(final="tea")),
+        ("FINAL(1) tea\n2) coffee)", ParsedReply(final="1) tea\n2) coffee")),
+        ("FINAL(sad :( indeed)", ParsedReply(final="sad :( indeed")),
+        ('FINAL("tea")', ParsedReply(final="tea")),
+        ('FINAL("a" or "b")', ParsedReply(final='"a" or "b"')),
+        ("FINAL(Use:\n```python\nf()\n```\n)", ParsedReply(final="Use:\n```python\nf()\n```")),
+        ("FINAL_VAR('report')", ParsedReply(variable="report")),
+        ("```repl\nx = 1\n```\nFINAL_VAR(x)", ParsedReply(("x = 1",), variable="x")),
+        ("<think>FINAL(no)\n</think>FINAL(yes)", ParsedReply(final="yes")),
     ],
 )
 def test_a_reply_is_read_as_it_was_meant(reply, move):

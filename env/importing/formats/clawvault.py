@@ -6,11 +6,9 @@ from datetime import date
 from pathlib import PurePosixPath
 from typing import Any
 
-from rlm_memory.env.importing.blocks import BULLET, blocks_of
-from rlm_memory.env.importing.cells import as_words
-from rlm_memory.env.importing.columns import normal
+from rlm_memory.env.importing.columns import as_words, normal
 from rlm_memory.env.importing.formats import markdown
-from rlm_memory.env.importing.formats.markdown import Note, observation_origin
+from rlm_memory.env.importing.formats.markdown import BULLET, Note, blocks_of, observation_origin
 from rlm_memory.env.importing.items import Item, LeftOut, Problem, Record, Repeats, digest
 from rlm_memory.env.importing.json_values import Value
 from rlm_memory.env.importing.reading import Reading

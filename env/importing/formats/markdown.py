@@ -5,15 +5,131 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
-from rlm_memory.env.importing.blocks import Block, blocks_of
+import yaml
+
+from rlm_memory.env.importing import items
 from rlm_memory.env.importing.columns import Columns
 from rlm_memory.env.importing.items import Item, Record, digest
 from rlm_memory.env.importing.reading import Reading
 from rlm_memory.env.importing.shapes import as_name, present
-from rlm_memory.env.lifecycle.kinds import OBSERVATION
+from rlm_memory.env.kinds import OBSERVATION
 from rlm_memory.env.observation_lines import ObservationLine, parse_circled_line, parse_line
+from rlm_memory.errors import InputError
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_OPENING = re.compile(r"\s*?^---[ \t]*\n(?=(?:[ \t]*\n|#.*\n)*(?:[^\s:#][^:\n]*:\s|---))", re.M)
+_CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*(\n|\Z)", re.MULTILINE)
+# `title: Plan: phase 2` and `tags: #a #b` are not YAML, but people type them and mean the obvious.
+_UNQUOTED = re.compile(r"^([\w-]+): +([^\s\"'\[{|>&*!].*: .*|[@`].*)$", re.MULTILINE)
+_HASH_TAGS = re.compile(r"^(tags?): +(#\w[^\n']*)$", re.MULTILINE)
+_MOST_ALIASES = 12
+
+
+def split_front_matter(text: str) -> tuple[dict[str, Any] | None, str, int]:
+    """The front matter if there is any, the body, and the line on which the body starts."""
+    opening = _OPENING.match(text)
+    closing = opening and _CLOSING.search(text, opening.end())
+    if not opening or not closing:
+        return None, text, 1
+    block = text[opening.end() : closing.start()]
+    if len(block) > items.LARGEST_FRONT_MATTER:
+        raise InputError(f"front matter over {items.LARGEST_FRONT_MATTER:,} characters")
+    data = _parse(_HASH_TAGS.sub(r"\1: '\2'", block))
+    if not isinstance(data, dict | None):
+        return None, text, 1
+    fields = {str(name): value for name, value in (data or {}).items()}
+    return fields, text[closing.end() :], text.count("\n", 0, closing.end()) + 1
+
+
+def _parse(block: str) -> object:
+    try:
+        try:
+            return _load(block)
+        except yaml.YAMLError:
+            return _load(_UNQUOTED.sub(_quoted, block.expandtabs(2)))
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" on line {mark.line + 2}" if mark else ""
+        cause = getattr(error, "problem", None) or error
+        raise InputError(f"the front matter is not valid YAML{place}: {cause}") from None
+
+
+def _quoted(found: re.Match[str]) -> str:
+    value = found[2].rstrip().replace("'", "''")
+    return f"{found[1]}: '{value}'"
+
+
+def _load(block: str) -> object:
+    """Aliases multiply and nesting recurses in C, so both are counted before anything is built."""
+    depth = aliases = 0
+    for event in yaml.parse(block, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > items.DEEPEST_FRONT_MATTER or aliases > _MOST_ALIASES:
+            raise ValueError(f"over {items.DEEPEST_FRONT_MATTER} levels or {_MOST_ALIASES} aliases")
+    return yaml.load(block, _LOADER)
+
+
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
+_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
+_RULE = re.compile(r" {0,3}([-*_])\1\1+\s*")
+BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])[ \t]+")
+_OBSERVATION = re.compile(r"\[[\w-]+\|c=|[🔴🟡🟢]")
+
+
+@dataclass
+class MarkdownBlock:
+    kind: Literal["heading", "item", "paragraph"]
+    first: int
+    """The index of its first line."""
+    end: int
+    headings: tuple[str, ...]
+    """Those that it stands under, outermost first. A heading stands under itself."""
+
+
+def blocks_of(lines: list[str]) -> list[MarkdownBlock]:
+    blocks: list[MarkdownBlock] = []
+    trail: dict[int, str] = {}
+    for first, end in _units(lines):
+        line, last = lines[first], blocks[-1] if blocks else None
+        if heading := _HEADING.fullmatch(line):
+            level = len(heading[1])
+            trail = {n: text for n, text in trail.items() if n < level}
+            trail[level] = heading[2].rstrip()
+            blocks.append(MarkdownBlock("heading", first, end, tuple(trail.values())))
+        elif BULLET.match(line) or _OBSERVATION.match(line):
+            blocks.append(MarkdownBlock("item", first, end, tuple(trail.values())))
+        elif last and last.kind != "heading" and _continues(line, last.end == first):
+            last.end = end
+        else:
+            blocks.append(MarkdownBlock("paragraph", first, end, tuple(trail.values())))
+    return blocks
+
+
+def _continues(line: str, adjacent: bool) -> bool:
+    """Indented lines and code belong with the words that lead up to them."""
+    return adjacent or line[0] in " \t" or bool(_FENCE.match(line))
+
+
+def _units(lines: list[str]) -> Iterator[tuple[int, int]]:
+    """Each line that says something, and each fence as a whole."""
+    index = 0
+    while index < len(lines):
+        first, index = index, index + 1
+        if fence := _FENCE.match(lines[first]):
+            while index < len(lines) and not _closes(lines[index], fence[1]):
+                index += 1
+            index = min(index + 1, len(lines))
+        if lines[first].strip() and not _RULE.fullmatch(lines[first]):
+            yield first, index
+
+
+def _closes(line: str, fence: str) -> bool:
+    return line.strip().startswith(fence) and not line.strip().strip(fence[0])
+
 
 _ALIASES = {
     "type": "memory_type",
@@ -44,7 +160,7 @@ class Note:
                 fields.setdefault("metadata", {})[name] = fields.pop(name)
         return cls(reading, fields, front is not None, body.split("\n"), line)
 
-    def text(self, blocks: Sequence[Block]) -> str:
+    def text(self, blocks: Sequence[MarkdownBlock]) -> str:
         lines = self.lines[blocks[0].first : blocks[-1].end]
         return "\n".join(line.rstrip() for line in lines).strip()
 
@@ -59,7 +175,7 @@ class Note:
                     continue
         return None
 
-    def record(self, block: Block | None, content: str, **own: Any) -> Record:
+    def record(self, block: MarkdownBlock | None, content: str, **own: Any) -> Record:
         """Known by its words, its headings and its date, and so still known if the file moves."""
         headings = block.headings if block else ()
         day = self.day(headings)
@@ -76,7 +192,7 @@ class Note:
         }
         return Record(self.first_line + block.first if block else 1, fields)
 
-    def observation(self, block: Block, *, circles: bool = False) -> Record | None:
+    def observation(self, block: MarkdownBlock, *, circles: bool = False) -> Record | None:
         """The record for a block in the observation line form."""
         if block.kind != "item":
             return None
@@ -139,10 +255,10 @@ def _titled(note: Note, body: str) -> str:
     return body if title.casefold() in body.casefold() else f"{title}\n\n{body}".strip()
 
 
-def _sections(blocks: list[Block | None]) -> Iterator[list[Block]]:
+def _sections(blocks: list[MarkdownBlock | None]) -> Iterator[list[MarkdownBlock]]:
     """Runs of blocks under one heading, with the headings just before. None breaks a run."""
     for _, run in groupby(blocks, lambda block: block is None):
-        section: list[Block] = []
+        section: list[MarkdownBlock] = []
         for block in filter(None, run):
             if section and block.kind == "heading" and section[-1].kind != "heading":
                 yield section

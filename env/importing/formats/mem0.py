@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rlm_memory.env.importing.cells import as_words
+from rlm_memory.env.importing.columns import as_words
 from rlm_memory.env.importing.items import Item, Problem, Record, digest
 from rlm_memory.env.importing.json_values import Value
 from rlm_memory.env.importing.reading import Reading

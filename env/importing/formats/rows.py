@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rlm_memory.env.exporting.envelope import ENVELOPE
+from rlm_memory.env.exporting import ENVELOPE
 from rlm_memory.env.importing.columns import Columns
 from rlm_memory.env.importing.items import Exported, Item, Problem, Record, Repeats, digest
 from rlm_memory.env.importing.json_values import Value
@@ -16,7 +16,7 @@ _canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False, default=str).e
 
 
 def read(values: Iterable[Value], reading: Reading) -> Iterator[Item]:
-    rows = Rows(reading)
+    rows = RowReader(reading)
     for value in values:
         if isinstance(value.data, dict) and ENVELOPE in value.data:
             yield Exported(value.line, value.data)
@@ -30,7 +30,7 @@ def read(values: Iterable[Value], reading: Reading) -> Iterator[Item]:
             yield Problem(value.line, f"expected an object with `content`, not {value.data!r:.60}")
 
 
-class Rows:
+class RowReader:
     """Turns one file's rows into records. A row is known by what it says, not by where it is."""
 
     def __init__(self, reading: Reading) -> None:

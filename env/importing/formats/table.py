@@ -9,10 +9,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Self, TextIO
 
-from rlm_memory.env.exporting.formulas import unguarded
-from rlm_memory.env.importing import limits
+from rlm_memory.env.exporting import unguarded
+from rlm_memory.env.importing import items
 from rlm_memory.env.importing.columns import Columns, normal
-from rlm_memory.env.importing.formats.rows import Rows, no_content
+from rlm_memory.env.importing.formats.rows import RowReader, no_content
 from rlm_memory.env.importing.items import Item, LeftOut, Problem, UnrecognisedError
 from rlm_memory.env.importing.reading import Reading
 from rlm_memory.memory import FIELDS
@@ -66,7 +66,7 @@ def fits(head: str, header: Header) -> bool:
 
 
 def read(reading: Reading, head: str) -> Iterator[Item]:
-    rows = Rows(reading)
+    rows = RowReader(reading)
     header = find_header(head, rows.columns)
     if header is None:
         lines = [line[:_LONGEST_HEADER] for line in head.split("\n")[:_HEADER_WITHIN]]
@@ -74,7 +74,7 @@ def read(reading: Reading, head: str) -> Iterator[Item]:
         rows.columns.check_chosen(widest)
         raise UnrecognisedError(no_content(widest))
     rows.columns.check_chosen(header.names)
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LARGEST_VALUE))
+    csv.field_size_limit(max(csv.field_size_limit(), items.LARGEST_VALUE))
     with reading.open() as stream:
         titles = [
             line for line in islice(stream, header.line - 1) if line.strip(_DELIMITERS + " \n")
@@ -175,7 +175,7 @@ class _Cells:
         """The next line for the CSV reader, which may ask again after the end."""
         if self._returned:
             line = self._returned.popleft()
-        elif not (line := self._stream.readline(limits.LARGEST_VALUE).removesuffix("\x1a")):
+        elif not (line := self._stream.readline(items.LARGEST_VALUE).removesuffix("\x1a")):
             raise StopIteration
         self._taken.append(line)
         return line

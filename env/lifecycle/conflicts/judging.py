@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from rlm_memory.env.lifecycle import likeness, replies
+from rlm_memory.env.kinds import is_comparable, may_conflict
+from rlm_memory.env.lifecycle import similarity
 from rlm_memory.env.lifecycle.conflicts import resolution
-from rlm_memory.env.lifecycle.conflicts.detection import is_comparable
 from rlm_memory.env.lifecycle.conflicts.rules import Verdict
-from rlm_memory.env.lifecycle.kinds import may_conflict
-from rlm_memory.env.lifecycle.run import Run
-from rlm_memory.env.sql import notes, upkeep
+from rlm_memory.env.lifecycle.run import LONGEST_NOTE, Run, answers, dated, numbered
+from rlm_memory.env.sql import maintenance
 from rlm_memory.memory import Memory
 
 _RELATED = 0.5
@@ -31,34 +30,36 @@ def judge(run: Run, fresh: Sequence[Memory]) -> bool:
     pairs = [
         pair
         for pair in (flagged | _alike(run, fresh)).values()
-        if all(len(note.content) <= replies.LONGEST_NOTE for note in pair)
+        if all(len(note.content) <= LONGEST_NOTE for note in pair)
     ]
     for start in range(0, len(pairs), _PER_CALL):
         batch = pairs[start : start + _PER_CALL]
-        rows = (f"earlier: {replies.dated(a)} later: {replies.dated(b)}" for a, b in batch)
-        reply = run.ask("judge", bool, pairs=replies.numbered(rows))
+        rows = (f"earlier: {dated(a)} later: {dated(b)}" for a, b in batch)
+        reply = run.ask("judge", bool, pairs=numbered(rows))
         if reply is None:
             return False
-        answers = replies.answers(reply, _ANSWER)
+        verdicts = answers(reply, _ANSWER)
         for at, (earlier, later) in enumerate(batch):
-            if at not in answers:
+            if at not in verdicts:
                 run.skip("pairs on which the model gave no verdict")
             elif not run.retired & {earlier.id, later.id}:
-                _follow(run, earlier, later, answers[at], (earlier.id, later.id) in flagged)
+                _follow(run, earlier, later, verdicts[at], (earlier.id, later.id) in flagged)
     return True
 
 
 def _alike(run: Run, fresh: Sequence[Memory]) -> Pairs:
     with run.store.db.reading() as connection:
-        among = notes.ids(connection, run.user)
-    alike = likeness.nearest(run, fresh, among, _RELATED, _NEIGHBOURS * 3)
+        among = maintenance.ids(connection, run.user)
+    alike = similarity.nearest(run, fresh, among, _RELATED, _NEIGHBOURS * 3)
     pairs: Pairs = {}
     for note in fresh:
         others = {m.id: m for m in run.current(like.id for like in alike.get(note.id, []))}
         ranked = [others[like.id] for like in alike.get(note.id, []) if like.id in others]
         same = [m for m in ranked if is_comparable(m) and may_conflict(m, note)]
         with run.store.db.reading() as connection:
-            new = [m for m in same if not upkeep.ever_linked(connection, run.user, m.id, note.id)]
+            new = [
+                m for m in same if not maintenance.ever_linked(connection, run.user, m.id, note.id)
+            ]
         for earlier, later in (run.in_order(note, other) for other in new[:_NEIGHBOURS]):
             if not (earlier.key and later.key):
                 pairs[earlier.id, later.id] = (earlier, later)

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlm_memory.env.context.lines import quote
-from rlm_memory.env.lifecycle import summaries
+from rlm_memory.env.kinds import COMPATIBLE_WITH, CONFLICTS_WITH
 from rlm_memory.env.lifecycle.conflicts.rules import Verdict, compare
-from rlm_memory.env.lifecycle.kinds import COMPATIBLE_WITH, CONFLICTS_WITH
-from rlm_memory.env.lifecycle.run import Run
-from rlm_memory.env.sql import memories, upkeep
+from rlm_memory.env.lifecycle.run import Run, stand_in
+from rlm_memory.env.lines import quote
+from rlm_memory.env.sql import maintenance, memories
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError, suggest
@@ -41,7 +40,7 @@ def settle(run: Run, earlier: Memory, later: Memory, verdict: Verdict) -> Memory
     """Follow the `conflicts` setting. Returns the merged note, if one was written."""
     pair, policy = [earlier, later], run.settings.conflicts
     with run.store.db.reading() as connection:
-        again = upkeep.restated_after(connection, run.user, earlier.id, later.id)
+        again = maintenance.restated_after(connection, run.user, earlier.id, later.id)
     if again and later.status != "current":
         return None
     if again:
@@ -67,7 +66,7 @@ def settle(run: Run, earlier: Memory, later: Memory, verdict: Verdict) -> Memory
 
 def queue(store: Store) -> list[Conflict]:
     with store.db.reading() as connection:
-        flags = upkeep.open_conflicts(connection, store.settings.user)
+        flags = maintenance.open_conflicts(connection, store.settings.user)
         ids = [id for link, _ in flags for id in (link.from_id, link.to_id)]
         found = memories.by_ids(connection, store.settings.user, ids)
     return [Conflict(found[link.to_id], found[link.from_id], reason) for link, reason in flags]
@@ -126,4 +125,4 @@ def _merge(writer: Writer, earlier: Memory, later: Memory) -> Memory:
     """Both texts word for word, with the date between them, so there is nothing to verify."""
     claim = claim_of(later)
     text = f"{later.content} (until {later.valid_from:%Y-%m-%d}: {earlier.content})"
-    return summaries.stand_in(writer, text, [earlier, later], metadata={_CLAIM: claim})
+    return stand_in(writer, text, [earlier, later], metadata={_CLAIM: claim})

@@ -7,13 +7,19 @@ from typing import NamedTuple
 from rlm_memory.env.lifecycle.conflicts.claims import (
     BE,
     BECOME,
+    CLOCK,
+    DAY,
     LIVE,
+    NAME,
+    NUMBER,
     ONE_AT_A_TIME,
+    STEMS,
+    WORDS,
     Claim,
+    Word,
     claims_in,
     stems,
 )
-from rlm_memory.env.lifecycle.conflicts.words import CLOCK, DAY, NAME, NUMBER, STEMS, WORDS, Word
 
 REVERSED = "it says the opposite"
 _NAMED = "it names what it replaces"

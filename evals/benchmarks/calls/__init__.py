@@ -21,7 +21,7 @@ from rlm_memory.evals.benchmarks.calls.server import LABELS, LATENCY, Server, la
 from rlm_memory.evals.corpus import queries
 from rlm_memory.evals.figures import Figure
 from rlm_memory.settings import Settings
-from rlm_memory.settings.calls import CallSettings
+from rlm_memory.settings.sections import CallSettings
 
 _CONCURRENCY = 16
 _BASELINE_CONCURRENCY = 64

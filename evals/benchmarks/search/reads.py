@@ -11,7 +11,7 @@ from statistics import fmean, median
 
 import numpy as np
 
-from rlm_memory.env.search.fusion import WEIGHTS
+from rlm_memory.env.search.ranking import WEIGHTS
 from rlm_memory.evals import corpus
 from rlm_memory.evals.benchmarks.search.stores import Subject
 from rlm_memory.evals.figures import Figure, percentile

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlm_memory.env.search.minilm import MiniLM
+from rlm_memory.env.search.embedders import MiniLM
 from rlm_memory.env.search.query import STOP_WORDS
-from rlm_memory.env.store import Store
 from rlm_memory.errors import EmbedderError
 from rlm_memory.evals import corpus
 from rlm_memory.evals.figures import Figure
+from rlm_memory.memory_store import MemoryStore
 from rlm_memory.settings import load_settings
 
 
@@ -48,19 +48,24 @@ class WordSums:
         return total
 
 
+class _SyntheticStore(MemoryStore):
+    def _make_embedder(self, name: str) -> "WordSums":
+        return WordSums()
+
+
 @dataclass(frozen=True)
 class Subject:
     home: Path
     size: int
     synthetic: bool
 
-    def open(self, **search: Any) -> Store:
+    def open(self, **search: Any) -> MemoryStore:
         search = {"semantic": True, "background": False, **search}
         if self.synthetic:
             search["embedder"] = "openai/synthetic"
         changes = {f"search.{key}": value for key, value in search.items()}
         settings = load_settings(self.home, changes, agent="bench", user="bench")
-        return Store(settings, hosted=lambda name: WordSums())
+        return _SyntheticStore(settings=settings)
 
     def fill(self) -> list[Figure]:
         with self.open() as store:

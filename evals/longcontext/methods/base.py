@@ -9,9 +9,8 @@ from rlm_memory import Usage
 from rlm_memory.evals.longcontext.methods.subject import Subject
 from rlm_memory.evals.longcontext.task import Item
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls.endpoint import Endpoint
+from rlm_memory.subcalls.endpoints import Endpoint, Endpoints
 from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.roster import Roster
 
 DOES_NOT_FIT = "does_not_fit"
 ERROR = "error"
@@ -21,7 +20,7 @@ CANCELLED = "cancelled"
 @dataclass(frozen=True)
 class Setup:
     settings: Settings
-    roster: Roster
+    roster: Endpoints
     ledger: Ledger
     """The whole run's. Each question also has `settings.budget` to itself."""
     top_k: int

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rlm_memory import __version__, clock
 from rlm_memory.errors import BudgetExceededError, CancelledError, InputError, ModelError
 from rlm_memory.evals.longcontext.methods.base import CANCELLED, DOES_NOT_FIT, ERROR, Attempt, Setup
-from rlm_memory.subcalls.caller import Caller, Place, Request
+from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
 from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.stop import Stop
 from rlm_memory.subcalls.text import without_thinking
@@ -19,7 +19,7 @@ class TooLongError(InputError):
 
 
 class Calls:
-    def __init__(self, caller: Caller, place: Place) -> None:
+    def __init__(self, caller: Caller, place: TreePosition) -> None:
         self._caller = caller
         self._place = place
 
@@ -28,7 +28,7 @@ class Calls:
     ) -> str:
         roster = self._caller.roster
         messages = [{"role": "user", "content": prompt}]
-        request = Request(messages, roster.sub if sub else roster.main, accept=accept)
+        request = ModelRequest(messages, roster.sub if sub else roster.main, accept=accept)
         try:
             return without_thinking(self._caller.call(request, self._place).text)
         except (InputError, ModelError) as error:
@@ -54,7 +54,7 @@ def attempt(setup: Setup, question: str, work: Callable[[Calls], str]) -> Attemp
         with trace.start("ask", None, 0, **head) as span:
             caller = Caller(setup.settings, setup.roster, ledger, trace)
             try:
-                reply = work(Calls(caller, Place(0, span, Stop((setup.cancel,)))))
+                reply = work(Calls(caller, TreePosition(0, span, Stop((setup.cancel,)))))
             except TooLongError:
                 ending = DOES_NOT_FIT
             except BudgetExceededError as error:

@@ -27,7 +27,7 @@ from rlm_memory.evals.longcontext.sizes import K
 from rlm_memory.evals.longcontext.task import Case, Task
 from rlm_memory.evals.loopback import LoopbackModel
 from rlm_memory.settings import Settings
-from rlm_memory.settings.calls import CallSettings
+from rlm_memory.settings.sections import CallSettings
 from rlm_memory.tokens import count_tokens
 
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]

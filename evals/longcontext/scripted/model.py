@@ -9,7 +9,7 @@ from pathlib import Path
 from rlm_memory.evals.longcontext.scripted import program
 from rlm_memory.evals.loopback import rows_in
 from rlm_memory.models import Message
-from rlm_memory.subcalls.endpoint import prompt_tokens
+from rlm_memory.subcalls.endpoints import prompt_tokens
 
 _LOOK = "print(type(context).__name__, len(context), str(context[:3])[:500])"
 

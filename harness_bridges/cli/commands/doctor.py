@@ -37,15 +37,15 @@ def run(args: Namespace) -> int:
 
 
 def _examine(settings: "Settings", repair: bool) -> dict[str, Any]:
-    from rlm_memory.env import health
-    from rlm_memory.harness_bridges.assembly.store import MemoryStore
+    from rlm_memory.env import backups
     from rlm_memory.home import database_path
+    from rlm_memory.memory_store import MemoryStore
 
     found: dict[str, Any] = {"path": database_path(settings), "memories": None}
     try:
         with MemoryStore(settings=settings) as store:
             if repair:
-                health.repair(store)
-            return found | {"problems": health.problems(store), "memories": store.count()}
+                backups.repair(store)
+            return found | {"problems": backups.problems(store), "memories": store.count()}
     except RLMMemoryError as error:
         return found | {"problems": [str(error)]}

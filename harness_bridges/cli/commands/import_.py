@@ -19,7 +19,7 @@ from rlm_memory.harness_bridges.cli.output import emit, printable, progress
 from rlm_memory.harness_bridges.cli.scope import open_store
 
 if TYPE_CHECKING:
-    from rlm_memory.env.store import Store
+    from rlm_memory.memory_store import MemoryStore
 
 _PASSED_ON = (
     *("format", "date_order", "timezone", "encoding", "skip_bad", "dry_run"),
@@ -61,7 +61,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _import(store: "Store", args: Namespace) -> None:
+def _import(store: "MemoryStore", args: Namespace) -> None:
     from rlm_memory.env.importing import import_paths
 
     options = {name: getattr(args, name) for name in _PASSED_ON}
@@ -106,8 +106,8 @@ def _columns(pairs: list[str]) -> dict[str, str]:
     return columns
 
 
-def _list(store: "Store", args: Namespace) -> None:
-    from rlm_memory.env.importing.undo import past_imports
+def _list(store: "MemoryStore", args: Namespace) -> None:
+    from rlm_memory.env.importing.run import past_imports
 
     past = past_imports(store)
     lines = [
@@ -118,9 +118,9 @@ def _list(store: "Store", args: Namespace) -> None:
     emit(args, [each._asdict() for each in past], "\n".join(lines) or "No imports yet.")
 
 
-def _undo(store: "Store", args: Namespace) -> None:
+def _undo(store: "MemoryStore", args: Namespace) -> None:
+    from rlm_memory.env.importing.run import undo_import
     from rlm_memory.env.importing.summary import plural
-    from rlm_memory.env.importing.undo import undo_import
 
     id, count = undo_import(store, args.undo or None)
     text = f"Took back {id}, which had written {plural(count, 'memory', 'memories')}."

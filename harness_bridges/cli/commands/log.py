@@ -8,7 +8,7 @@ from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import open_store
 
 if TYPE_CHECKING:
-    from rlm_memory.env.ledger import Change
+    from rlm_memory.memory import Change
 
 
 def configure(parser: ArgumentParser) -> None:

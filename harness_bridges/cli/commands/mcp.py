@@ -22,15 +22,15 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from rlm_memory.env import access_tokens
     from rlm_memory.harness_bridges.extras import require
-    from rlm_memory.harness_bridges.mcp import tokens
 
     settings = settings_from(args)
     if args.new_token:
-        token = tokens.issue(settings, read_only=args.read_only)
+        token = access_tokens.issue(settings, read_only=args.read_only)
         return emit(args, {"token": token, "user": settings.user}, token)
     if args.revoke_tokens:
-        count = tokens.revoke(settings)
+        count = access_tokens.revoke(settings)
         return emit(args, {"revoked": count}, f"Tokens revoked: {count}")
     require("mcp", "mcp")
     if not args.http:

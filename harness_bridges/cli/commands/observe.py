@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from rlm_memory.env.lifecycle.kinds import OBSERVATION
+    from rlm_memory.env.kinds import OBSERVATION
     from rlm_memory.env.lifecycle.observations import as_lines
 
     with open_store(args) as store:
@@ -31,5 +31,5 @@ def run(args: Namespace) -> None:
             stored = store.observe(text_or_stdin(args.lines), project=args.project)
             emit(args, [each.to_dict() for each in stored], "\n".join(m.id for m in stored))
         else:
-            found = store.recall(tag=OBSERVATION, project=args.project, order="oldest")
+            found = store.recall(tags=OBSERVATION, project=args.project, order="oldest")
             emit(args, [each.to_dict() for each in found], as_lines(found))

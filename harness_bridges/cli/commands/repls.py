@@ -15,7 +15,7 @@ from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import settings_from
 
 if TYPE_CHECKING:
-    from rlm_memory.harness_bridges.named import Live, NamedRepl
+    from rlm_memory.harness_bridges.named import NamedRepl, RunningRepl
     from rlm_memory.settings import Settings
 
 
@@ -54,13 +54,13 @@ def _report_stopped(args: Namespace, names: list[str]) -> None:
     emit(args, {"stopped": names}, f"stopped {', '.join(names)}" if names else "no REPL is running")
 
 
-def _table(live: list["Live"]) -> str:
+def _table(live: list["RunningRepl"]) -> str:
     width = max((len(each.name) for each in live), default=0)
     lines = (f"{each.name:{width}}  {', '.join(_facts(each))}" for each in live)
     return "\n".join(lines) or "no REPL is running"
 
 
-def _facts(live: "Live") -> list[str]:
+def _facts(live: "RunningRepl") -> list[str]:
     idle = live.idle_seconds or 0
     spell = f" for {idle / 60:.0f} min" if idle >= 120 else f" for {idle:.0f} s"
     facts = [

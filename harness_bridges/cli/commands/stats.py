@@ -12,7 +12,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from rlm_memory.clock import to_utc
-    from rlm_memory.subcalls.spend import total_spend
+    from rlm_memory.subcalls.storage import total_spend
 
     since = None if args.since is None else to_utc(args.since, "--since")
     with open_store(args) as store:

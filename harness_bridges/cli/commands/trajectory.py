@@ -35,7 +35,7 @@ def run(args: Namespace) -> int:
 
 
 def _list(args: Namespace) -> None:
-    from rlm_memory.subcalls.outline import label
+    from rlm_memory.subcalls.trace import label
     from rlm_memory.subcalls.trajectory import read_trajectory, trajectory_paths
 
     rows, lines = [], []
@@ -52,7 +52,7 @@ def _list(args: Namespace) -> None:
 
 
 def _show(args: Namespace) -> None:
-    from rlm_memory.subcalls.outline import outline
+    from rlm_memory.subcalls.trace import outline
 
     root = _chosen(args).root
     lines = list(outline(root, full=args.full))
@@ -76,7 +76,7 @@ def _replay(args: Namespace) -> int:
 
 
 def _export(args: Namespace) -> None:
-    from rlm_memory.harness_bridges.display.export import save
+    from rlm_memory.harness_bridges.jupyter.export import save
 
     if args.output is None:
         raise InputError("say where to export: -o FILE.ipynb or -o FILE.html")

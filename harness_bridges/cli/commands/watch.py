@@ -16,8 +16,8 @@ from rlm_memory.harness_bridges.cli.output import emit, printable, progress
 from rlm_memory.harness_bridges.cli.scope import open_store
 
 if TYPE_CHECKING:
-    from rlm_memory.env.store import Store
     from rlm_memory.env.watching import ScanSummary
+    from rlm_memory.memory_store import MemoryStore
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,8 +29,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from rlm_memory.env.watching import scan_watched, unwatch, watch, watched_folders
-    from rlm_memory.env.watching.follow import follow
+    from rlm_memory.env.watching import follow, scan_watched, unwatch, watch, watched_folders
 
     with open_store(args) as store:
         with store.db.writing():
@@ -47,7 +46,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _show(store: "Store", args: Namespace, summary: "ScanSummary") -> None:
+def _show(store: "MemoryStore", args: Namespace, summary: "ScanSummary") -> None:
     problems = list(summary.problems)
     emit(args, summary.to_dict(), summary.text())
     sys.stdout.flush()

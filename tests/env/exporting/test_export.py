@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.exporting import export
-from rlm_memory.env.exporting.formulas import guarded, unguarded
+from rlm_memory.env.exporting import export, guarded, unguarded
 from rlm_memory.env.importing import import_paths
-from rlm_memory.env.importing.undo import undo_import
+from rlm_memory.env.importing.run import undo_import
 from rlm_memory.errors import InputError, RLMMemoryError
 
 AWKWARD = [

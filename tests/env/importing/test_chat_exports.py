@@ -95,7 +95,7 @@ def test_a_zip_is_read_shard_by_shard_without_its_account_files(store, tmp_path)
 
 
 def test_a_zip_that_expands_past_the_limit_is_refused(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("rlm_memory.env.importing.limits.ZIP_RATIO_APPLIES_FROM", 1000)
+    monkeypatch.setattr("rlm_memory.env.importing.items.ZIP_RATIO_APPLIES_FROM", 1000)
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("conversations.json", " " * 2_000_000)
     with pytest.raises(InputError, match="200 times its size"):

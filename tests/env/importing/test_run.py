@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rlm_memory.env.importing import import_paths
-from rlm_memory.env.importing.undo import past_imports, undo_import
+from rlm_memory.env.importing.run import past_imports, undo_import
 from rlm_memory.errors import InputError, NotFoundError
 
 GOOD = '{"content": "tea"}\n'
@@ -83,7 +83,7 @@ def test_a_missing_file_stops_the_others_too(store, write):
 
 
 def test_a_record_past_the_size_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr("rlm_memory.env.importing.limits.LARGEST_VALUE", 1000)
+    monkeypatch.setattr("rlm_memory.env.importing.json_values.LARGEST_VALUE", 1000)
     with pytest.raises(InputError, match="over the limit"):
         load("a.json", [{"content": "a" * 3_000_000}])
 
@@ -108,8 +108,8 @@ def test_a_dry_run_counts_and_stores_nothing(store, write):
 
 
 def test_an_interrupted_import_resumes_and_is_undone_as_one(store, write, monkeypatch):
-    monkeypatch.setattr("rlm_memory.env.importing.spool._BATCH_ENTRIES", 10)
-    monkeypatch.setattr("rlm_memory.env.importing.spool._BATCHES_IN_MEMORY", 2)
+    monkeypatch.setattr("rlm_memory.env.importing.run._BATCH_ENTRIES", 10)
+    monkeypatch.setattr("rlm_memory.env.importing.run._BATCHES_IN_MEMORY", 2)
     path = write("a.jsonl", [{"content": f"turn {n}", "role": "user"} for n in range(35)])
 
     def interrupt(done, total):

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rlm_memory.budget import Usage
-from rlm_memory.env.lifecycle.facade import LivingStore
 from rlm_memory.errors import ModelError
+from rlm_memory.memory_store import MemoryStore
 from rlm_memory.settings import load_settings
 
 _MARKS = {
@@ -67,7 +67,9 @@ def living(home, clock):
         def open_store(model=None, *, user="ada", semantic=False, **lifecycle):
             overrides = {"lifecycle": lifecycle, "search.semantic": semantic}
             settings = load_settings(home, overrides, user=user)
-            return stack.enter_context(LivingStore(settings, clock, lambda: model))
+            store = stack.enter_context(MemoryStore(settings=settings, clock=clock))
+            store.completer = lambda: model
+            return store
 
         yield open_store
 

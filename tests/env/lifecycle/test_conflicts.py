@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlm_memory.env.lifecycle.conflicts import rules
-from rlm_memory.env.lifecycle.conflicts.words import WORDS
+from rlm_memory.env.lifecycle.conflicts.claims import WORDS
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.evals.suites import conflicts as suite
 

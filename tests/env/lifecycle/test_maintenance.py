@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.lifecycle.locks import exclusive
+from rlm_memory.env.lifecycle.run import exclusive
 from rlm_memory.errors import InputError
 from rlm_memory.evals import corpus
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from rlm_memory.env.lifecycle import extraction, liveness
+from rlm_memory.env.lifecycle import liveness, observations
 from rlm_memory.env.lifecycle.observations import as_lines
 from rlm_memory.errors import InputError, ModelError
 
@@ -64,7 +64,7 @@ def test_turns_wait_for_a_model_and_imported_ones_are_not_read_unasked(living, m
     store = living()
     talk(store, "captured")
     talk(store, "imported", session="old")
-    extraction.request(store, "s")
+    observations.request(store, "s")
     assert "extraction from 1 session: no model is set" in store.maintain().skipped
     living(model).maintain(dry_run=True)
     assert model.asked["extract"] == []

@@ -71,7 +71,7 @@ def test_the_hosted_fallback_is_used_only_if_it_is_named(open_store, embeddings,
 
 
 def test_a_change_of_model_is_embedded_in_the_background(hosted, monkeypatch):
-    monkeypatch.setattr("rlm_memory.env.search.background._QUIET", 0.01)
+    monkeypatch.setattr("rlm_memory.env.search.indexing._QUIET", 0.01)
     monkeypatch.setattr("rlm_memory.env.search.semantic._SMALL", 5)
     old = hosted(dimensions=32)
     old.add_many({"content": text} for text in ["gardening", *map(str, range(20))])
@@ -84,7 +84,7 @@ def test_a_change_of_model_is_embedded_in_the_background(hosted, monkeypatch):
 
 
 def test_a_write_is_embedded_in_the_background(hosted, monkeypatch):
-    monkeypatch.setattr("rlm_memory.env.search.background._QUIET", 0.01)
+    monkeypatch.setattr("rlm_memory.env.search.indexing._QUIET", 0.01)
     store = hosted(background=True)
     store.add("gardening")
     deadline = time.monotonic() + 60

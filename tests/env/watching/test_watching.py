@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from rlm_memory import MemoryStore
 from rlm_memory.env.importing import import_paths
-from rlm_memory.env.watching import scan_watched, unwatch, watch
-from rlm_memory.env.watching.follow import follow
+from rlm_memory.env.watching import follow, scan_watched, unwatch, watch
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from nbclient import NotebookClient
 
 from rlm_memory import RLM
+from rlm_memory.display.cell import value_html
+from rlm_memory.display.markup import tag
 from rlm_memory.errors import InputError
-from rlm_memory.harness_bridges.display.cell import value_html
-from rlm_memory.harness_bridges.display.export import to_html, to_notebook
-from rlm_memory.harness_bridges.display.markup import tag
+from rlm_memory.harness_bridges.jupyter.export import to_html, to_notebook
 from rlm_memory.repl.result import CellResult
 
 HOSTILE = '"><script>alert(1)</script><img src=x onerror=alert(1)> ```!'

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rlm_memory.subcalls.litellm_loader import load_litellm
+from rlm_memory.subcalls.backends.hosted import load_litellm
 
 pytestmark = pytest.mark.slow
 

@@ -1,0 +1,112 @@
+"""Decides which of a search's hits are worth a place in an agent's window."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from rlm_memory.env.search.query import STOP_WORDS
+from rlm_memory.env.terms import spell
+from rlm_memory.memory import TURN_TYPES, Hit
+
+_RELATED = 0.3
+_EXAMINED = 8
+_LONGEST = 4000  # Characters read of a prompt or a passage.
+_SHORT = 8  # Topic words. A longer prompt shares a few with anything.
+_TERSE = 5
+_PERSONAL = re.compile(
+    r"\b(my|mine|our|ours|we|us|again|still|remind|remember|i['’](ve|m)"
+    r"|(?<!how )(am|do|did|was|should) i)\b",
+    re.IGNORECASE,
+)
+_FIRST_PERSON = re.compile(r"\b(i|my|we|our)\b", re.IGNORECASE)
+_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\w{0,40}(?:\d\w\w|_)\w*")
+
+
+class _Weights(NamedTuple):
+    """Log-odds that a hit is relevant: adjusted from a logistic fit, see docs/capture.md."""
+
+    base: float
+    closeness: float
+    several: float
+    share: float
+    name: float
+    personal: float
+    rank: float
+    length: float
+
+
+_BY_MEANING = _Weights(-4.4, 8.0, 0.7, 0.6, 1.1, 1.3, -1.8, -0.8)
+_BY_KEYWORD = _Weights(-2.7, 1.5, 1.4, 0.8, 1.4, 1.7, -1.8, -1.6)
+
+
+def admitted(task: str, hits: Sequence[Hit], *, strict: bool) -> list[Hit]:
+    """`strict` is for injection that nobody asked for, where a wrong memory costs more."""
+    if not strict:
+        return [
+            hit for rank, hit in enumerate(hits) if hit.relevance >= _RELATED / (1 + (rank < 3))
+        ]
+    prompt = _Prompt(task, speakers=" ".join({hit.speaker or "" for hit in hits}))
+    if not prompt.topics:
+        return []
+    telling = (hit for hit in hits if prompt.could_learn_from(hit))
+    ranked = zip(range(_EXAMINED), telling, strict=False)
+    return [hit for rank, hit in ranked if prompt.odds(hit, rank) >= 0]
+
+
+class _Prompt:
+    def __init__(self, text: str, speakers: str) -> None:
+        if len(text) > _LONGEST:
+            text = f"{text[: _LONGEST // 2]} {text[-_LONGEST // 2 :]}"
+        self._words = _topics(text)
+        # People address each other by name in turns about anything at all.
+        self.topics = self._words - _topics(speakers)
+        self._names = _topics(" ".join(_NAME.findall(text)))
+        self._personal = bool(_PERSONAL.search(text))
+        self._asks = _is_question(text)
+
+    def could_learn_from(self, hit: Hit) -> bool:
+        """The best match for a request is often the last time that it was made."""
+        if hit.type not in TURN_TYPES:
+            return True
+        topics = _topics(hit.passage)
+        new = len(topics - self._words)
+        if _is_question(hit.passage):
+            return new >= 2
+        # Orders and reports of work are terse: "sort by date", "I added the docstring".
+        about_the_user = hit.role != "assistant" and _FIRST_PERSON.search(hit.passage)
+        routine = len(topics) < _TERSE and not (self._asks or about_the_user)
+        return len(topics) >= 2 and not routine and (new >= 1 or self._asks)
+
+    def odds(self, hit: Hit, rank: int) -> float:
+        shared = self.topics & _topics(hit.passage)
+        weights = _BY_KEYWORD if hit.similarity is None else _BY_MEANING
+        if hit.similarity is None and not shared:
+            return -math.inf
+        return (
+            weights.base
+            + weights.closeness * (hit.relevance if hit.similarity is None else hit.similarity)
+            + weights.several * (len(shared) >= 2)
+            + weights.share * len(shared) / len(self.topics)
+            + weights.name * bool(shared & self._names)
+            + weights.personal * self._personal
+            + weights.rank * math.log(1 + rank)
+            + weights.length * math.log(min(4, max(1, len(self.topics) / _SHORT)))
+        )
+
+
+def _is_question(text: str) -> bool:
+    return text.rstrip().endswith(("?", "？"))
+
+
+def _topics(text: str) -> set[str]:
+    return set(spell(text[: _LONGEST + 1]).split()) - _everyday()
+
+
+@cache
+def _everyday() -> frozenset[str]:
+    """Words that say nothing of a subject, however rare they are in a small store."""
+    listed = Path(__file__).with_name("everyday.txt").read_text(encoding="utf-8")
+    return frozenset(spell(" ".join([listed, *STOP_WORDS])).split())

@@ -1,0 +1,271 @@
+"""What maintenance reads and keeps: the notes, their topics, and its marks and queues."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, from_micros, to_json, to_memory, to_micros
+from rlm_memory.memory import Link, Memory
+
+IS_NOTE = "type NOT IN ('episode', 'tool_result') AND seq IS NULL AND status = 'current'"
+NOTES = f"memories INDEXED BY notes_by_type WHERE user_id = ? AND {IS_NOTE}"
+
+
+def select(
+    connection: Connection,
+    user: str,
+    types: Iterable[str],
+    *,
+    project: str | None = None,
+    general: bool = True,
+    limit: int = -1,
+    by_importance: bool = False,
+    between: tuple[datetime, datetime] | None = None,
+) -> list[Memory]:
+    """Trusted notes, newest or most important first, of `project` and, if `general`, of none."""
+    order = f"{'importance DESC, ' * by_importance}created_at DESC, n DESC"
+    start, end = map(to_micros, between) if between else (-(2**62), 2**62)
+    unset = project if general else ""
+    rows = connection.execute(
+        f"""SELECT {COLUMNS} FROM memories WHERE n IN (
+            SELECT n FROM {NOTES} AND type {IN_LIST} AND created_at BETWEEN ? AND ?
+            AND (? IS NULL OR coalesce(project, ?) = ?) ORDER BY {order} LIMIT ?
+        ) AND trusted ORDER BY {order}""",
+        (user, to_json(list(types)), start, end, project, unset, project, limit),
+    )
+    return list(map(to_memory, rows))
+
+
+def pinned(connection: Connection, user: str, limit: int) -> list[Memory]:
+    """Newest first. The plus keeps the planner on the index of pinned memories."""
+    sql = f"SELECT {COLUMNS} FROM memories WHERE user_id = ? AND pinned = 1 AND status = 'current' "
+    sql += "ORDER BY +created_at DESC LIMIT ?"
+    return list(map(to_memory, connection.execute(sql, (user, limit))))
+
+
+def types(connection: Connection, user: str) -> list[str]:
+    return [kind for (kind,) in connection.execute(f"SELECT DISTINCT type FROM {NOTES}", (user,))]
+
+
+def triggers(connection: Connection, user: str) -> list[tuple[str, str]]:
+    """The id of each memory that has triggers, with each of them."""
+    return connection.execute(
+        """SELECT m.id, t.value FROM memories m INDEXED BY memories_with_triggers,
+        json_each(metadata, '$.triggers') t WHERE user_id = ? AND instr(metadata, '"triggers":')
+        AND status = 'current' AND t.type = 'text'""",
+        (user,),
+    ).fetchall()
+
+
+def ids(connection: Connection, user: str, tag: str | None = None) -> list[str]:
+    """Of the trusted notes, or of those with `tag`."""
+    sql = f"SELECT id FROM {NOTES} AND trusted AND instr(tags, ?)"
+    return [id for (id,) in connection.execute(sql, (user, to_json(tag) if tag else "["))]
+
+
+_USED = "max(recorded_at, coalesce(last_accessed, recorded_at))"
+_WRITTEN_BY = """SELECT id FROM memories INDEXED BY memories_by_change
+    WHERE user_id = :user AND change_id IN ({0}) UNION
+    SELECT id FROM versions INDEXED BY versions_by_change
+    WHERE user_id = :user AND change_id IN ({0})"""
+
+
+class Mark(NamedTuple):
+    at: datetime
+    change: int
+
+
+class Placed(NamedTuple):
+    """What the tier rules know of a memory. Times are microseconds."""
+
+    id: str
+    version: int
+    type: str
+    tier: str
+    pool: str | None
+    project: str | None
+    source: str | None
+    tags: str
+    importance: float
+    pinned: bool
+    used: int
+    handled: int
+    """When someone last edited, restored or undid it, if that was its last change, or else 0."""
+    n: int
+
+
+def marks(connection: Connection, user: str) -> dict[str, Mark]:
+    sql = "SELECT step, at, change_id FROM upkeep_marks WHERE user_id = ?"
+    return {row[0]: Mark(from_micros(row[1]), row[2]) for row in connection.execute(sql, (user,))}
+
+
+def set_mark(connection: Connection, user: str, step: str, mark: Mark) -> None:
+    sql = "INSERT OR REPLACE INTO upkeep_marks VALUES (?, ?, ?, ?)"
+    connection.execute(sql, (user, step, to_micros(mark.at), mark.change))
+
+
+def notes_written_since(
+    connection: Connection, user: str, change: int, ignoring: Sequence[str]
+) -> list[str]:
+    """Trusted notes that a change after `change` wrote, other than by the actions in `ignoring`.
+
+    They come in the order in which they happened.
+    """
+    order = "AND trusted ORDER BY valid_from, n"
+    if not change:
+        return [id for (id,) in connection.execute(f"SELECT id FROM {NOTES} {order}", (user,))]
+    later = (
+        "SELECT id FROM changes WHERE user_id = :user AND id > :change "
+        "AND action NOT IN (SELECT value FROM json_each(:ignoring))"
+    )
+    rows = connection.execute(
+        "SELECT id FROM memories INDEXED BY memories_by_id WHERE user_id = :user "
+        f"AND id IN ({_WRITTEN_BY.format(later)}) AND {IS_NOTE} {order}",
+        {"user": user, "change": change, "ignoring": to_json(ignoring)},
+    )
+    return [id for (id,) in rows]
+
+
+def number(connection: Connection, user: str, id: str) -> int:
+    sql = "SELECT coalesce(max(n), 0) FROM memories WHERE user_id = ? AND id = ?"
+    return int(connection.execute(sql, (user, id)).fetchone()[0])
+
+
+def overruled(connection: Connection, user: str, action: str) -> set[str]:
+    """The memories on which `action` was undone."""
+    undone = "SELECT id FROM changes WHERE user_id = :user AND action = :action AND undone_by"
+    rows = connection.execute(_WRITTEN_BY.format(undone), {"user": user, "action": action})
+    return {id for (id,) in rows}
+
+
+def restored(connection: Connection, user: str) -> set[str]:
+    """The memories that were superseded until someone restored them."""
+    rows = connection.execute(
+        "SELECT from_id FROM links l CROSS JOIN changes c ON c.id = removed_by "
+        "WHERE l.user_id = ? AND kind = 'superseded_by' AND action IN ('restore', 'undo')",
+        (user,),
+    )
+    return {id for (id,) in rows}
+
+
+def ever_linked(connection: Connection, user: str, one: str, other: str) -> bool:
+    """Removed links count: what someone has undone is not done again."""
+    sql = "SELECT 1 FROM links WHERE user_id = ? AND from_id = ? AND +to_id = ?"
+    ends = ((user, one, other), (user, other, one))
+    return any(connection.execute(sql, each).fetchone() for each in ends)
+
+
+def restate(connection: Connection, user: str, id: str, at: datetime) -> None:
+    sql = "INSERT OR REPLACE INTO restatements VALUES (?, ?, ?, (SELECT max(n) FROM memories))"
+    connection.execute(sql, (user, id, to_micros(at)))
+
+
+def restated_after(connection: Connection, user: str, id: str, other: str) -> datetime | None:
+    """When `id` was said again, if that was after `other` happened and was stored."""
+    row = connection.execute(
+        "SELECT at FROM restatements r CROSS JOIN memories m ON m.user_id = r.user_id AND id = ? "
+        "WHERE r.user_id = ? AND memory_id = ? AND r.n >= m.n AND at >= valid_from",
+        (other, user, id),
+    ).fetchone()
+    return from_micros(row[0]) if row else None
+
+
+def open_conflicts(connection: Connection, user: str) -> list[tuple[Link, str]]:
+    """The flags on pairs that are both still current, oldest first, with their reasons."""
+    current = (
+        "EXISTS (SELECT 1 FROM memories WHERE user_id = ?1 AND id = {} AND status = 'current')"
+    )
+    rows = connection.execute(
+        "SELECT from_id, kind, to_id, reason FROM links l CROSS JOIN changes c ON c.id = change_id "
+        "WHERE l.user_id = ?1 AND kind = 'conflicts_with' AND removed_by IS NULL "
+        f"AND {current.format('from_id')} AND {current.format('to_id')} ORDER BY c.id",
+        (user,),
+    )
+    return [(Link(*row[:3]), row[3]) for row in rows]
+
+
+def add_topics(connection: Connection, user: str, rows: Iterable[tuple[int, int, str]]) -> None:
+    """Each row is a topic, a note's place in time, and its id."""
+    sql = "INSERT OR IGNORE INTO note_topics VALUES (?, ?, ?, ?)"
+    connection.executemany(sql, ((user, *row) for row in sorted(rows)))
+
+
+def on_topic(connection: Connection, user: str, topic: int, limit: int) -> list[str]:
+    """The latest notes on a topic, whatever has become of them since."""
+    rows = connection.execute(
+        "SELECT memory_id FROM note_topics WHERE user_id = ? AND topic = ? "
+        "ORDER BY valid_from DESC LIMIT ?",
+        (user, topic, limit),
+    )
+    return [id for (id,) in rows]
+
+
+def enqueue(connection: Connection, user: str, step: str, ids: Iterable[str]) -> None:
+    sql = "INSERT OR IGNORE INTO upkeep_queue VALUES (?, ?, ?)"
+    connection.executemany(sql, ((user, step, id) for id in ids))
+
+
+def queued(connection: Connection, user: str, step: str, limit: int) -> list[str]:
+    """Newest first."""
+    rows = connection.execute(
+        "SELECT memory_id FROM upkeep_queue q CROSS JOIN memories m ON m.user_id = q.user_id "
+        "AND id = memory_id WHERE q.user_id = ? AND step = ? ORDER BY n DESC LIMIT ?",
+        (user, step, limit),
+    )
+    return [id for (id,) in rows]
+
+
+def dequeue(connection: Connection, user: str, step: str, ids: Iterable[str]) -> None:
+    sql = f"DELETE FROM upkeep_queue WHERE user_id = ? AND step = ? AND memory_id {IN_LIST}"
+    connection.execute(sql, (user, step, to_json(list(ids))))
+
+
+def placed(connection: Connection, user: str) -> Iterator[Placed]:
+    """The hot and warm memories, and the cold ones that were used since they went cold."""
+    rows = connection.execute(
+        f"""SELECT m.id, version, type, tier, pool, project, source, tags, importance, pinned,
+            {_USED}, iif(action IN ('update', 'restore', 'undo'), updated_at, 0), n
+        FROM memories m NOT INDEXED LEFT JOIN changes c ON c.id = change_id
+        WHERE m.user_id = ? AND status = 'current'
+        AND (tier != 'cold' OR last_accessed >= updated_at)""",
+        (user,),
+    )
+    return map(Placed._make, rows)
+
+
+def still_as_placed(connection: Connection, rows: Sequence[Placed]) -> list[Placed]:
+    sql = f"SELECT n, version, {_USED} FROM memories WHERE n {IN_LIST}"
+    now = set(connection.execute(sql, (to_json([row.n for row in rows]),)))
+    return [row for row in rows if (row.n, row.version, row.used) in now]
+
+
+def retier(connection: Connection, ns: list[int], tier: str, at: datetime, change_id: int) -> None:
+    """A new version of each memory, as `Writer.revise` would write it, at a tenth of the cost.
+
+    No index or fingerprint depends on the tier.
+    """
+    connection.execute(
+        f"INSERT INTO versions ({COLUMNS}, change_id) "
+        f"SELECT {COLUMNS}, change_id FROM memories WHERE n {IN_LIST}",
+        (to_json(ns),),
+    )
+    connection.execute(
+        "UPDATE memories SET tier = ?, version = version + 1, updated_at = ?, change_id = ? "
+        f"WHERE n {IN_LIST}",
+        (tier, to_micros(at), change_id, to_json(ns)),
+    )
+
+
+def census(connection: Connection, user: str) -> list[tuple[Any, ...]]:
+    """Counts by status, type, tier, pool and importance."""
+    return connection.execute(
+        "SELECT status, type, tier, pool, importance, count(*) FROM memories NOT INDEXED "
+        "WHERE user_id = ? GROUP BY 1, 2, 3, 4, 5",
+        (user,),
+    ).fetchall()
+
+
+def tags_of(row: Placed) -> list[str]:
+    return [] if row.tags == "[]" else list(json.loads(row.tags))

@@ -1,0 +1,1 @@
+"""Named REPLs: Jupyter kernels that outlive the command which started them."""

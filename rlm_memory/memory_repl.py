@@ -1,0 +1,137 @@
+"""The public REPL: a sandbox, joined to the configured models."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from rlm_memory.budget import Budget, Usage
+from rlm_memory.errors import InputError
+from rlm_memory.models import Model
+from rlm_memory.repl.result import CellResult, Completion
+from rlm_memory.settings import Overrides, Settings, load_settings
+from rlm_memory.settings.loading import KNOWN
+from rlm_memory.subcalls.caller import Caller, TreePosition
+from rlm_memory.subcalls.endpoints import Endpoints
+from rlm_memory.subcalls.ledger import Ledger
+from rlm_memory.subcalls.replay import Recording
+from rlm_memory.subcalls.trace import Listener, Trace
+from rlm_memory.subcalls.trajectory import read_trajectory
+from rlm_memory.subcalls.workspace import Workspace
+
+if TYPE_CHECKING:
+    from rlm_memory.memory_store import MemoryStore
+
+
+def settings_for(
+    store: "MemoryStore | Repl | None", given: Overrides | Settings | None
+) -> Settings:
+    """`given` over the store's own. The scope is always the store's, so a purge finds the cache."""
+    if store is None:
+        return load_settings(None, given)
+    own = getattr(store, "settings", None)
+    if not isinstance(own, Settings):
+        raise InputError(
+            f"store must be a MemoryStore, not {type(store).__name__}. Pass data as context="
+        )
+    if given is None:
+        return own
+    if not isinstance(given, Settings):
+        current = {key: reduce(getattr, key.split("."), own) for key in KNOWN}
+        given = load_settings(own.home, {**current, **given})
+    return replace(given, home=own.home, agent=own.agent, user=own.user)
+
+
+def checked_budget(budget: object) -> Budget | None:
+    if not isinstance(budget, Budget | None):
+        raise InputError(f"budget must be a Budget, as in Budget(max_calls=50), not {budget!r:.60}")
+    return budget
+
+
+class Repl:
+    """A sandboxed Python REPL over a store, a `context`, both or neither.
+
+    `model` and `sub_model` answer its sub-calls. A `budget` given here covers the REPL's whole
+    life, apart from `max_seconds`, which is for each cell. With none, each cell gets the configured
+    budget. `recording` is a trajectory whose replies answer the sub-calls in place of any model.
+    """
+
+    def __init__(
+        self,
+        store: "MemoryStore | None" = None,
+        context: Any = None,
+        model: Model | None = None,
+        budget: Budget | None = None,
+        *,
+        sub_model: Model | None = None,
+        read_only: bool = False,
+        settings: Overrides | Settings | None = None,
+        recording: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.settings = settings_for(store, settings)
+        self._budget = checked_budget(budget) or self.settings.budget
+        whole_life = replace(budget, max_seconds=None) if budget else Budget(None, None, None, None)
+        self._ledger = Ledger(whole_life)
+        self._make_caller: Callable[[Ledger, Trace], Caller] | None = None
+        if recording is not None:
+            replies = Recording(read_trajectory(recording), self.settings)
+            self._make_caller, self._budget = replies.caller, replies.budget
+        elif roster := Endpoints.configured(self.settings, model, sub_model):
+            roster.check_prices(self._budget)
+            self._make_caller = partial(Caller, self.settings, roster)
+        self._workspace = Workspace(store, self.settings, context, read_only=read_only)
+        self._sandbox = self._workspace.sandbox
+
+    @property
+    def usage(self) -> Usage:
+        """Of every cell so far."""
+        return self._ledger.usage
+
+    def run(
+        self,
+        code: str,
+        timeout: float | None = None,
+        *,
+        on_output: Callable[[str], None] | None = None,
+        on_event: Listener | None = None,
+        rich: bool | Literal["table"] = False,
+    ) -> CellResult:
+        """Run one cell. Whatever the code does, the outcome is a result and not an exception.
+
+        `on_output` receives printed text as it comes, and `on_event` the sub-calls' progress.
+        `rich` also brings the last expression back as data, in `value`.
+        """
+        with self._workspace.busy:
+            ledger = Ledger(self._budget, self._ledger)
+            trace = Trace(lambda: ledger.usage, [on_event] if on_event else [])
+            caller = self._make_caller(ledger, trace) if self._make_caller else None
+            result = self._workspace.run(
+                code, caller, TreePosition(), timeout=timeout, on_output=on_output, rich=rich
+            )
+        return replace(result, usage=ledger.usage) if ledger.usage.by_depth else result
+
+    def interrupt(self) -> None:
+        """Stop the running cell and its sub-calls, from any thread. Does nothing when idle."""
+        self._sandbox.interrupt()
+
+    def undo(self) -> int:
+        """Take back the writes of the latest cell that committed any. Returns that change's id."""
+        return self._sandbox.undo()
+
+    def complete(self, code: str, cursor: int | None = None) -> Completion:
+        """Names, attributes and columns that could follow `code[:cursor]`."""
+        return self._sandbox.complete(code, cursor)
+
+    def inspect(self, name: str) -> str:
+        """Help on a dotted name as plain text, or "" if there is no such name."""
+        return self._sandbox.inspect(name)
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

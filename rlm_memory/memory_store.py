@@ -1,0 +1,551 @@
+"""The public store. Its methods check their arguments, and hand the work to a module in `env`.
+
+Most import that module on first use, because a hook is a whole process and cannot afford the rest.
+"""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
+
+from rlm_memory.arguments import (
+    FilterArguments,
+    HandoffState,
+    ImportArguments,
+    Lines,
+    MemoryFields,
+    SessionFields,
+    UpdateFields,
+)
+from rlm_memory.clock import Clock, TimeLike, now, to_utc
+from rlm_memory.display.lists import Hits, Memories, Versions
+from rlm_memory.env.filters import Filters
+from rlm_memory.env.records import checked_count, checked_text
+from rlm_memory.env.search.engine import Searcher
+from rlm_memory.env.search.indexing import Synced
+from rlm_memory.env.sql import changes, links, memories, sessions, versions
+from rlm_memory.env.sql.database import Database
+from rlm_memory.env.undo import undo
+from rlm_memory.env.writer import Writer
+from rlm_memory.errors import InputError, ModelError, NotFoundError, StoreError, suggest
+from rlm_memory.home import database_path
+from rlm_memory.memory import SUPERSEDED_BY, Change, Hit, Link, Memory, Revision, Session
+from rlm_memory.models import Completer, Embedder
+from rlm_memory.settings import Overrides, Settings, load_settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+    from rlm_memory.env.context.assembly import Context
+    from rlm_memory.env.importing.summary import ImportSummary
+    from rlm_memory.env.lifecycle.conflicts.resolution import Conflict
+    from rlm_memory.env.lifecycle.handoffs import Slept
+    from rlm_memory.env.lifecycle.recap import Recap
+    from rlm_memory.env.lifecycle.reflection import Digest
+    from rlm_memory.env.lifecycle.run import Report
+    from rlm_memory.env.lifecycle.stats import Stats
+    from rlm_memory.env.lifecycle.waking import Recovery, Waking
+    from rlm_memory.env.purging import Purged
+
+# A transaction that states more notes than this is a bulk write, and maintenance compares them.
+_SETTLED_AT_ONCE = 100
+
+
+class MemoryStore:
+    """One user's memories in one agent's store. `settings` overrides the configuration.
+
+    Threads may share it, and many processes may open it at once.
+    """
+
+    caller: int | None = None
+    """The process that owns the sessions opened here, if it is not this one."""
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        agent: str | None = None,
+        user: str | None = None,
+        *,
+        settings: Overrides | Settings | None = None,
+        clock: Clock = now,
+    ) -> None:
+        self.settings = load_settings(home, settings, agent=agent, user=user)
+        self.clock: Clock = lambda: to_utc(clock())
+        self.db = Database(database_path(self.settings))
+        self.searcher = Searcher(self.db, self.settings, self.clock, self._make_embedder)
+        self._user = self.settings.user
+        self._touched: Counter[str] = Counter()
+        self._touching = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.db.path} user={self._user!r}>"
+
+    def _repr_html_(self) -> str | None:
+        from rlm_memory.display.store import store_html
+
+        return store_html(self)
+
+    def close(self) -> None:
+        """Stop the background work and close the database. `with` does this too."""
+        self.touch(())
+        try:
+            self.searcher.close()
+        finally:
+            self.db.close()
+
+    # Writing
+
+    @contextmanager
+    def transaction(
+        self, action: str, reason: str = "", batch: str | None = None
+    ) -> Iterator[Writer]:
+        """Internal. Every write passes through here, and commits as one logged change.
+
+        A `batch` names a group of changes, such as an import, which maintenance compares later.
+        """
+        with self.db.writing() as connection:
+            writer = Writer(connection, self._user, self.clock(), action, reason, batch)
+            yield writer
+            writer.flush()
+            if batch is None and 0 < len(writer.stated) <= _SETTLED_AT_ONCE:
+                from rlm_memory.env.lifecycle.conflicts.detection import settle_reversals
+
+                settle_reversals(self, connection, writer.stated)
+        if writer.change_id is not None:
+            self.searcher.written()
+
+    def add(self, content: str, **fields: Unpack[MemoryFields]) -> Memory:
+        """Store a memory.
+
+        A duplicate is merged into the memory that it repeats, and a plain reversal supersedes
+        what it reverses.
+        """
+        with self.transaction("add") as writer:
+            memory = writer.add(content, **fields)
+        return self._as_settled(writer, [memory])[0]
+
+    def add_many(self, records: Iterable[Mapping[str, Any]]) -> list[Memory]:
+        """Store all of the records as `add` would, or none of them.
+
+        Reversals among more than 100 notes are left to the next maintenance.
+        """
+        with self.transaction("add") as writer:
+            added = [each.memory for each in writer.add_many(records) if each.memory]
+        return self._as_settled(writer, added)
+
+    def update(self, id: str, content: str | None = None, **fields: Unpack[UpdateFields]) -> Memory:
+        """Make a new version. With `expected_version`, fail if another writer was first."""
+        with self.transaction("update") as writer:
+            memory = writer.update(id, content, **fields)
+        return self._as_settled(writer, [memory])[0]
+
+    def forget(self, id: str) -> bool:
+        """Take a memory, and what was derived from it, out of use. `restore` brings it back."""
+        with self.transaction("forget") as writer:
+            return writer.forget(id)
+
+    def restore(self, id: str) -> Memory:
+        """Make a forgotten or superseded memory current again."""
+        with self.transaction("restore") as writer:
+            return writer.restore(id)
+
+    def undo(self, change: int | str) -> list[Change]:
+        """Take back one change by its id, or a whole batch by its name. Returns what was undone."""
+        with self.transaction("undo", f"undo of {change}") as writer:
+            return undo(writer, change)
+
+    def save_session(self, id: str, **fields: Unpack[SessionFields]) -> None:
+        """Set a session's parent_id, title, project, status, started_at, ended_at or metadata."""
+        with self.transaction("session") as writer:
+            writer.save_session(id, **fields)
+
+    def observe(self, lines: str, **fields: Unpack[MemoryFields]) -> list[Memory]:
+        """Store observations written as `- [decision|c=0.9|i=0.85] text`, one a line."""
+        from rlm_memory.env.lifecycle.observations import observe
+
+        return observe(self, lines, **fields)
+
+    def touch(self, ids: Iterable[str]) -> None:
+        """Internal. Record that memories were used. If a writer is busy, it catches up later."""
+        with self._touching, suppress(StoreError):
+            self._touched.update(ids)
+            if self._touched:
+                with self.db.writing(casual=True) as connection:
+                    memories.touch(connection, self._user, self._touched, self.clock())
+                self._touched.clear()
+
+    # Reading
+
+    def get(self, id: str | None = None, *, key: str | None = None) -> Memory | None:
+        """A current memory, by its id or by its key."""
+        if (id is None) == (key is None):
+            raise InputError("get takes a memory's id or its key")
+        with self.db.reading() as connection:
+            if key is None:
+                stored = memories.by_id(connection, self._user, checked_text("id", id))
+            else:
+                stored = memories.by_key(connection, self._user, checked_text("key", key))
+        return stored.memory if stored and stored.memory.status == "current" else None
+
+    def recall(
+        self, limit: int | None = None, *, order: str = "newest", **filters: Unpack[FilterArguments]
+    ) -> list[Memory]:
+        """The memories that pass the filters. `order` is newest, oldest or importance."""
+        if order not in memories.ORDERS:
+            raise InputError(f"unknown order {order!r}. {suggest(str(order), memories.ORDERS)}")
+        limit = None if limit is None else checked_count("limit", limit)
+        with self.db.reading() as connection:
+            return Memories(memories.select(connection, self._filters(filters), order, limit))
+
+    def count(self, **filters: Unpack[FilterArguments]) -> int:
+        """How many memories pass the filters."""
+        with self.db.reading() as connection:
+            return memories.count(connection, self._filters(filters))
+
+    def search(
+        self,
+        query: str,
+        top_k: int | None = None,
+        *,
+        recursive: bool = False,
+        explain: bool = True,
+        semantic: bool | None = None,
+        fusion: str | None = None,
+        touch: bool = True,
+        **filters: Unpack[FilterArguments],
+    ) -> list[Hit]:
+        """The best matches among the memories that pass the filters.
+
+        A hit counts as a use, unless `touch` is false. With `recursive`, a model splits a question
+        that finds too little into sub-queries. `semantic` and `fusion` override those settings.
+        """
+        if not isinstance(query, str):
+            raise InputError(f"the query must be text, not {query!r:.80}")
+        top_k = self.settings.search.top_k if top_k is None else checked_count("top_k", top_k)
+        chosen = self._filters(filters)
+
+        def find(text: str, count: int) -> list[Hit]:
+            return self.searcher.search(
+                text, count, chosen, explain=explain, semantic=semantic, fusion=fusion
+            )
+
+        if recursive:
+            from rlm_memory.subcalls.retrieval import recursive_search
+
+            if (completer := self.completer()) is None:
+                raise ModelError("a recursive search needs a model: set `model` in config.toml")
+            hits = recursive_search(find, completer, query, top_k, self.settings.budget.max_depth)
+        else:
+            hits = find(query, top_k)
+        if touch:
+            self.touch(hit.id for hit in hits)
+        return Hits(hits, query)
+
+    def versions(self, id: str) -> list[Memory]:
+        """Every version of a memory, oldest first, after those of what it superseded."""
+        id = checked_text("id", id)
+        with self.db.reading() as connection:
+            return Versions(
+                memory
+                for each in [*self._predecessors(id), id]
+                for memory, _ in versions.history(connection, self._user, each)
+            )
+
+    def as_of(self, time: TimeLike, recorded: bool = False) -> list[Memory]:
+        """What held at `time`, or with `recorded`, what the store believed then. Oldest first."""
+        with self.db.reading() as connection:
+            return Memories(versions.as_of(connection, self._user, to_utc(time), recorded))
+
+    def around(self, id: str, n: int = 2) -> list[Memory]:
+        """A memory with the `n` turns on each side of it."""
+        with self.db.reading() as connection:
+            stored = memories.by_id(connection, self._user, checked_text("id", id))
+            if stored is None or stored.memory.status == "forgotten":
+                raise NotFoundError(f"there is no memory {id!r}")
+            return Memories(sessions.around(connection, stored, checked_count("n", n)))
+
+    def sessions(self, id: str | None = None) -> list[Session]:
+        """All sessions, oldest first, or only the one named."""
+        with self.db.reading() as connection:
+            return sessions.select(connection, self._user, id)
+
+    def links(
+        self, *, from_id: str | None = None, kind: str | None = None, to_id: str | None = None
+    ) -> list[Link]:
+        """The links between memories, such as `derived_from` and `superseded_by`."""
+        with self.db.reading() as connection:
+            return links.select(connection, self._user, from_id=from_id, kind=kind, to_id=to_id)
+
+    def changes(
+        self, limit: int | None = None, *, memory_id: str | None = None, batch: str | None = None
+    ) -> list[Change]:
+        """The log, newest first."""
+        limit = None if limit is None else checked_count("limit", limit)
+        with self.db.reading() as connection:
+            return changes.select(
+                connection, self._user, memory_id=memory_id, batch=batch, limit=limit
+            )
+
+    def revision(self) -> Revision:
+        """Internal. Differs whenever this user's memories do."""
+        with self.db.reading() as connection:
+            return changes.revision(connection, self._user)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The current memories, as `memories` in the REPL shows them."""
+        from rlm_memory.env.snapshot import to_pandas
+
+        return to_pandas(self)
+
+    def plot(self, every: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Memories over time by type. `every` is hour, day, week, month, quarter or year."""
+        from rlm_memory.display.store import count_over_time, plot
+
+        return plot(count_over_time(self.to_pandas(), every), ax)
+
+    def stats(self) -> "Stats":
+        """Counts by type, tier, pool and importance, and the size on disk."""
+        from rlm_memory.env.lifecycle.stats import gather
+
+        return gather(self)
+
+    def context(
+        self,
+        task: str | None = None,
+        *,
+        budget: int | None = None,
+        max_chars: int | None = None,
+        profile: str = "default",
+        strategy: str | None = None,
+        project: str | None = None,
+        exclude: Iterable[str] = (),
+        exclude_sessions: Iterable[str] = (),
+        relevant_only: bool = False,
+        fast: bool = False,
+    ) -> "Context":
+        """What to know for `task`, in at most `budget` tokens, each item with its reason.
+
+        `relevant_only` gives only what the task itself calls for, and so often nothing. `fast`
+        loads no model: it searches by keyword, and counts each byte as a token.
+        """
+        from rlm_memory.env.context.assembly import assemble
+
+        return assemble(
+            self,
+            task,
+            budget=budget,
+            max_chars=max_chars,
+            profile=profile,
+            strategy=strategy,
+            project=project,
+            exclude=exclude,
+            exclude_sessions=exclude_sessions,
+            relevant_only=relevant_only,
+            fast=fast,
+        )
+
+    # Sessions
+
+    def wake(
+        self,
+        session_id: str | None = None,
+        *,
+        project: str | None = None,
+        pid: int | None = None,
+        parent_id: str | None = None,
+    ) -> "Waking":
+        """Start a session, and learn where you left off and which sessions died."""
+        from rlm_memory.env.lifecycle.waking import wake
+
+        caller = self.caller or os.getpid()
+        return wake(self, session_id, project=project, pid=pid, caller=caller, parent_id=parent_id)
+
+    def checkpoint(
+        self,
+        working_on: Lines,
+        *,
+        done: Lines = None,
+        session_id: str | None = None,
+        project: str | None = None,
+        **state: Unpack[HandoffState],
+    ) -> Memory:
+        """Save where the session stands. Takes the same arguments as `sleep`."""
+        from rlm_memory.env.lifecycle.handoffs import Meant, checkpoint
+
+        given: dict[str, Any] = {**state, "working_on": working_on}
+        caller = self.caller or os.getpid()
+        return checkpoint(self, given, done, Meant(session_id, project, caller))
+
+    def sleep(
+        self,
+        working_on: Lines = None,
+        *,
+        done: Lines = None,
+        session_id: str | None = None,
+        project: str | None = None,
+        **state: Unpack[HandoffState],
+    ) -> "Slept":
+        """End the session with a handoff, and take observations from its turns.
+
+        `state` is `blocked`, `next_steps`, `decisions` and `open_questions`, each a text or a list
+        of them. `done` names the commitments that were kept.
+        """
+        from rlm_memory.env.lifecycle.handoffs import Meant, sleep
+
+        given: dict[str, Any] = {**state, "working_on": working_on}
+        caller = self.caller or os.getpid()
+        return sleep(self, given, done, Meant(session_id, project, caller))
+
+    def recover(
+        self, session_id: str | None = None, *, project: str | None = None
+    ) -> "Recovery | None":
+        """What a session that died left behind, or None if none did. Changes nothing."""
+        from rlm_memory.env.lifecycle.waking import recover
+
+        return recover(self, session_id, project)
+
+    def recap(self, session_id: str | None = None, *, project: str | None = None) -> "Recap":
+        """The last handoffs, open commitments, and recent decisions and lessons."""
+        from rlm_memory.env.lifecycle.recap import recap
+
+        return recap(self, session_id, project)
+
+    # Maintenance
+
+    def extract(self, session_id: str | None = None, *, dry_run: bool = False) -> "Report":
+        """Have the model take observations from a session's new turns, or from all that wait."""
+        from rlm_memory.env.lifecycle.observations import extract
+        from rlm_memory.env.lifecycle.run import Run
+
+        run = Run(self, "extract", dry_run)
+        extract(run, session_id)
+        return run.report
+
+    def maintain(
+        self, *, dry_run: bool = False, full: bool = False, stop: threading.Event | None = None
+    ) -> "Report":
+        """Do what is due for the notes that are new, or with `full`, for all of them."""
+        from rlm_memory.env.lifecycle.maintenance import maintain
+
+        return maintain(self, dry_run=dry_run, full=full, stop=stop)
+
+    def maintain_if_due(self, stop: threading.Event | None = None) -> "Report | None":
+        """For idle moments. None, at once, if it is too soon or another process is at it."""
+        from rlm_memory.env.lifecycle.maintenance import maintain_if_due
+
+        return maintain_if_due(self, stop)
+
+    def reflect(
+        self, week: str | None = None, *, project: str | None = None, dry_run: bool = False
+    ) -> "Digest":
+        """Write a cited digest of the last seven days, or of an ISO week such as 2026-W10."""
+        from rlm_memory.env.lifecycle.reflection import reflect
+        from rlm_memory.env.lifecycle.run import Run
+
+        return reflect(Run(self, "reflect", dry_run), week, project)
+
+    def conflicts(self) -> "list[Conflict]":
+        """The pairs that may contradict each other and wait for review, oldest first."""
+        from rlm_memory.env.lifecycle.conflicts.resolution import queue
+
+        return queue(self)
+
+    def resolve(self, id: str, keep: str = "this") -> list[Memory]:
+        """Settle a memory's conflicts by keeping `this` one, the `newest`, `both`, or a `merge`."""
+        from rlm_memory.env.lifecycle.conflicts.resolution import resolve
+
+        return resolve(self, id, keep)
+
+    def sync(self, progress: Callable[[int, int], None] | None = None) -> Synced:
+        """Return once all is embedded and indexed, or with the `problem` that prevents it.
+
+        `progress` gets (done, total).
+        """
+        return self.searcher.sync(progress)
+
+    # Moving and erasing data
+
+    def import_paths(
+        self,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        **options: Unpack[ImportArguments],
+    ) -> "ImportSummary":
+        """Import a file or folder, or several. The options are those of `rlm-memory import`."""
+        from rlm_memory.env.importing.run import import_paths
+
+        return import_paths(self, paths, **options)
+
+    def export(
+        self,
+        target: str | os.PathLike[str] | TextIO,
+        *,
+        format: str | None = None,
+        forgotten: bool = False,
+    ) -> int:
+        """Write the memories out, and say how many. The options are `rlm-memory export`'s."""
+        from rlm_memory.env.exporting import export
+
+        return export(self, target, format=format, forgotten=forgotten)
+
+    def backup(self, target: str | os.PathLike[str] | None = None) -> Path:
+        """Copy the whole store, every user included, while writers go on."""
+        from rlm_memory.env.backups import back_up
+
+        return back_up(self.db, self.settings, target, self.clock())
+
+    def purge(
+        self, id: str | None = None, *, session_id: str | None = None, everything: bool = False
+    ) -> "Purged":
+        """Erase for good a memory, a session, or everything of this user's."""
+        from rlm_memory.env.access_tokens import revoke
+        from rlm_memory.env.purging import purge
+        from rlm_memory.repl.named.registry import stop_all
+
+        purged = purge(self, id, session_id, everything, lambda: stop_all(self.settings))
+        if everything:
+            revoke(self.settings)
+        return purged
+
+    def completer(self) -> Completer | None:
+        """Internal. The configured model with a fresh budget, or None if there is no model."""
+        from rlm_memory.subcalls.completer import make_completer
+
+        return make_completer(self.settings)
+
+    def _make_embedder(self, name: str) -> Embedder:
+        from rlm_memory.subcalls.backends.hosted import hosted_embedder
+
+        return hosted_embedder(name, self.settings)
+
+    def _filters(self, criteria: Mapping[str, Any]) -> Filters:
+        return Filters.parse(self._user, **criteria)
+
+    def _as_settled(self, writer: Writer, written: list[Memory]) -> list[Memory]:
+        """Read again the notes that were compared, since one dated early may be retired at once."""
+        if not 0 < len(writer.stated) <= _SETTLED_AT_ONCE:
+            return written
+        with self.db.reading() as connection:
+            latest = memories.by_ids(connection, self._user, writer.stated)
+        retired = {id: each for id, each in latest.items() if each.status != "current"}
+        return [retired.get(each.id, each) for each in written]
+
+    def _predecessors(self, id: str) -> list[str]:
+        """The memories that `id` superseded, and those that they did, oldest first."""
+        found: set[str] = set()
+        level = {id}
+        while level:
+            into = (link for each in level for link in self.links(to_id=each, kind=SUPERSEDED_BY))
+            level = {link.from_id for link in into} - found - {id}
+            found |= level
+        earlier = self.recall(id=found, status="superseded", order="oldest") if found else []
+        return [each.id for each in earlier]

@@ -1,0 +1,175 @@
+"""The configured models, with their limits and prices. Sandboxed code can reach no others."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from rlm_memory.budget import Budget, Usage
+from rlm_memory.errors import ConfigError, InputError, ModelError
+from rlm_memory.models import Message, Model
+from rlm_memory.settings import Settings
+from rlm_memory.settings.sections import CallSettings
+from rlm_memory.subcalls.backends import local
+from rlm_memory.subcalls.backends.base import Backend, Listing, Price, Response
+from rlm_memory.subcalls.backends.hosted import HostedBackend
+from rlm_memory.subcalls.backends.local import FunctionBackend
+from rlm_memory.subcalls.text import Secrets
+from rlm_memory.tokens import count_tokens
+
+_UNKNOWN_WINDOW = 128_000
+_TOKENS_A_MESSAGE = 4
+_SHORTEST_USEFUL_REPLY = 16
+_SHORT_PROMPT = 256
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The most that a prompt can count for, and the range in which its reply may be capped."""
+
+    input_tokens: int
+    least_output: int
+    most_output: int
+    price: Price
+
+
+def prompt_tokens(messages: list[Message]) -> int:
+    return sum(count_tokens(message["content"]) + _TOKENS_A_MESSAGE for message in messages)
+
+
+class Endpoint:
+    def __init__(self, backend: Backend, calls: CallSettings) -> None:
+        self.backend = backend
+        self.name = backend.name
+        self._calls = calls
+        self._obeys_cap = backend.caps_output
+        self._longest_reply = 0
+        # A server counts with its own tokenizer and chat template. These two allow for that, and
+        # grow if a bill ever shows that they were too small.
+        self._scale, self._extra = (1.5, 32) if backend.caps_output else (1.0, 0)
+
+    @cached_property
+    def _listing(self) -> Listing:
+        return self.backend.listing()
+
+    def load(self) -> float:
+        """Do the slow imports now, off any budget's clock. Returns the seconds that they took."""
+        started = time.monotonic()
+        _ = self._listing
+        return time.monotonic() - started
+
+    @property
+    def max_input_tokens(self) -> int:
+        return self._calls.max_input_tokens or self._listing.max_input_tokens or _UNKNOWN_WINDOW
+
+    @property
+    def has_answered(self) -> bool:
+        return self._longest_reply > 0
+
+    def price(self, input_tokens: int = 0) -> Price | None:
+        if given := self._calls.prices.get(self.name):
+            return Price(given[0] / 1e6, given[1] / 1e6)
+        dearer = [price for above, price in self._listing.long_prices if input_tokens > above]
+        return dearer[-1] if dearer else self._listing.price
+
+    def quote(self, counted: int) -> Quote:
+        """For a prompt that we count as `counted` tokens."""
+        sent = math.ceil(counted * self._scale) + self._extra
+        most = min(self._calls.max_output_tokens, self._listing.max_output_tokens or 2**31)
+        least = min(most, _SHORTEST_USEFUL_REPLY)
+        if not self._obeys_cap:
+            least = max(least, self._longest_reply)
+        return Quote(sent, least, max(least, most), self.price(sent) or Price())
+
+    def bill(self, counted: int, cap: int, response: Response) -> Usage:
+        """What a finished call used. Later quotes learn from it."""
+        sent, received = response.counts or (counted, count_tokens(response.text))
+        self._longest_reply = max(self._longest_reply, received)
+        self._obeys_cap = self._obeys_cap and received <= cap
+        if sent > counted * self._scale + self._extra:
+            if counted < _SHORT_PROMPT:
+                self._extra = sent
+            else:
+                self._scale = 1.1 * sent / counted
+        price = self.price(sent)
+        exact = price is not None and response.counts is not None and self._obeys_cap
+        return Usage(1, sent, received, (price or Price()).of(sent, received), estimated=not exact)
+
+
+NO_MODEL = (
+    'no model is configured. Set model = "openai/gpt-5-mini" (any litellm name, or "cmd:COMMAND") '
+    "in the home's config.toml, set RLM_MEMORY_MODEL, or pass model= in Python"
+)
+
+
+class Endpoints:
+    """`main` runs the root loop and `sub` all beneath it. Together they share the call slots."""
+
+    def __init__(self, settings: Settings, backends: Sequence[Backend]) -> None:
+        """`backends` is the main model, the sub-model, and then any others."""
+        endpoints = {each.identity: Endpoint(each, settings.calls) for each in backends}
+        self.main, self.sub = (endpoints[each.identity] for each in backends[:2])
+        self.all = list(endpoints.values())
+        for number, endpoint in enumerate(self.all):
+            if any(endpoint.name == earlier.name for earlier in self.all[:number]):
+                endpoint.name += f"#{number + 1}"
+        self.calls = settings.calls
+        self.slots = threading.Semaphore(settings.calls.concurrency)
+        self.secrets = Secrets(settings)
+
+    @classmethod
+    def configured(
+        cls, settings: Settings, model: Model | None = None, sub_model: Model | None = None
+    ) -> Self | None:
+        """None if there is no model. A `model` given here also replaces the settings' sub-model."""
+        if model is None:
+            model = settings.model
+            sub_model = settings.sub_model if sub_model is None else sub_model
+        chosen = [each for each in (model, sub_model) if each is not None]
+        if not chosen:
+            return None
+        models = (chosen[0], chosen[-1], *settings.calls.models)
+        return cls(settings, [_backend(each, settings) for each in models])
+
+    def pick(self, name: object) -> Endpoint:
+        """The model that sandboxed code named; by default the sub-model."""
+        if name is None:
+            return self.sub
+        for endpoint in self.all:
+            if name in (endpoint.name, endpoint.name.rpartition("/")[2]):
+                return endpoint
+        names = ", ".join(repr(endpoint.name) for endpoint in self.all)
+        raise InputError(f"model {name!r:.80} is not configured. Leave it out, or use {names}")
+
+    def check_prices(self, *budgets: Budget) -> None:
+        """Refuse a dollar limit that could not be kept, before anything is spent."""
+        if all(budget.max_cost is None for budget in budgets):
+            return
+        for endpoint in self.all:
+            if endpoint.price() is None:
+                raise ConfigError(
+                    f"max_cost cannot be kept, because {endpoint.name} has no known price. Use "
+                    "max_tokens, or give dollars for a million input and output tokens: "
+                    f'calls.prices = {{"{endpoint.backend.name}" = [0.5, 2.0]}}'
+                )
+
+
+def required(roster: Endpoints | None) -> Endpoints:
+    if roster is None:
+        raise ModelError(NO_MODEL)
+    return roster
+
+
+def _backend(model: object, settings: Settings) -> Backend:
+    if callable(model):
+        return FunctionBackend(model)
+    if not isinstance(model, str) or not model.strip():
+        raise ConfigError(
+            f'a model is a litellm name, "cmd:COMMAND" or a function, not {model!r:.80}'
+        )
+    if model.startswith(local.PREFIX):
+        return local.CommandBackend(model)
+    return HostedBackend(model, settings.api_base, settings.calls)
