@@ -21,7 +21,11 @@ test-slow: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	.ci/check-types
+	@mkdir -p build
+	@# The count proves that mypy followed the links in rlm_memory/ to every file.
+	$(BIN)/mypy -p rlm_memory | tee build/mypy.log
+	@grep -q "^Success.* $$(find -L rlm_memory -name '*.py' | wc -l | tr -d ' ') source files" build/mypy.log
+	$(BIN)/lint-imports
 	$(BIN)/python .ci/reference.py --check
 
 docs: .venv/installed-dev

@@ -11,6 +11,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from api_reference import api
+
 from rlm_memory.harness_bridges.cli.main import build_parser, command_names
 from rlm_memory.repl.reference import names
 from rlm_memory.settings.loading import KNOWN
@@ -81,7 +83,8 @@ def repl() -> str:
 
 def main() -> int:
     stale = []
-    for name, write in {"configuration": configuration, "cli": commands, "repl": repl}.items():
+    pages = {"api": api, "configuration": configuration, "cli": commands, "repl": repl}
+    for name, write in pages.items():
         page = DOCS / f"{name}.md"
         old = page.read_text("utf-8")
         new = f"{old.partition(MARK)[0]}{MARK}\n{write()}\n"

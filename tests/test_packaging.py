@@ -12,7 +12,7 @@ from uv import find_uv_bin
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("core", "env", "repl", "subcalls", "harness_bridges", "evals")
+FOLDERS = ("rlm_memory", "env", "repl", "subcalls", "harness_bridges", "evals")
 
 
 def run(*command, cwd):
@@ -26,8 +26,9 @@ def source(tmp_path_factory):
     """The working tree as a new repository, so that no build output is in it."""
     folder = tmp_path_factory.mktemp("source")
     for name in FOLDERS:
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        caches = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=caches)
+    for name in ("pyproject.toml", "README.md", "LICENSE", "MANIFEST.in", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     run("git", "init", cwd=folder)
     run("git", "add", ".", cwd=folder)
@@ -45,9 +46,10 @@ def wheel(source, tmp_path_factory):
 
 def test_the_wheel_holds_every_file_inside_one_package(source, wheel):
     tracked = run("git", "ls-files", *FOLDERS, cwd=source).splitlines()
+    files = [name for name in tracked if not (source / name).is_symlink()]
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert shipped == {f"rlm_memory/{name.removeprefix('core/')}" for name in tracked}
+    assert shipped == {f"rlm_memory/{name.removeprefix('rlm_memory/')}" for name in files}
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
