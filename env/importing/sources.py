@@ -1,6 +1,5 @@
 """The files behind the paths that the user gave: plain, in folders, in zips, or piped in."""
 
-import io
 import os
 import re
 import shutil
@@ -15,8 +14,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, TextIO
 
+from rlm_memory.decoding import NotTextError, open_text
 from rlm_memory.env.importing import items
-from rlm_memory.env.importing.decoding import STRAY_BYTES, encoding_of
 from rlm_memory.errors import InputError
 
 VAULT_MARKER = ".clawvault.json"
@@ -75,7 +74,6 @@ class Layout:
         return None
 
 
-_HEAD = 64 * 1024
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 
 
@@ -108,11 +106,12 @@ class Source:
     def text(self, encoding: str | None = None) -> Iterator[TextIO]:
         """The file as text, with every line ending as LF."""
         with self.open() as raw:
-            encoding = encoding or encoding_of(raw.read(_HEAD))
-            raw.seek(0)
-            errors = STRAY_BYTES if encoding.startswith("utf-8") else "replace"
+            try:
+                stream = open_text(raw, encoding)
+            except NotTextError as error:
+                raise items.UnrecognisedError(str(error)) from None
             self.position = lambda: self.size if raw.closed else raw.tell()
-            with io.TextIOWrapper(raw, encoding, errors) as stream:
+            with stream:
                 yield stream
 
 

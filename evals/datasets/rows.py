@@ -2,14 +2,13 @@
 
 import csv
 import hashlib
-import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from rlm_memory.env.importing.decoding import STRAY_BYTES, encoding_of
+from rlm_memory.decoding import open_text
 from rlm_memory.env.importing.items import LARGEST_VALUE, Problem
 from rlm_memory.env.importing.json_values import document_values
 from rlm_memory.errors import InputError, NotFoundError
@@ -104,12 +103,10 @@ def visible_files(folder: Path) -> list[Path]:
 def opened(path: Path) -> Iterator[TextIO]:
     with path.open("rb") as raw:
         try:
-            encoding = encoding_of(raw.read(_HEAD))
+            stream = open_text(raw)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        raw.seek(0)
-        errors = STRAY_BYTES if encoding.startswith("utf-8") else "replace"
-        with io.TextIOWrapper(raw, encoding, errors) as stream:
+        with stream:
             yield stream
 
 

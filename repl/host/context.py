@@ -6,14 +6,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlm_memory.env.importing.decoding import STRAY_BYTES, encoding_of
+from rlm_memory.decoding import decode
 from rlm_memory.errors import InputError
 from rlm_memory.repl.wire.values import encode, tagged
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_HEAD = 8_192
 _LARGEST_IN_A_FOLDER = 50 << 20
 _NEVER_ENTERED = (".git", ".hg", ".svn", ".ssh", ".aws", ".gnupg", ".kube", ".docker")
 _GENERATED = ("node_modules", "__pycache__", ".venv")
@@ -46,9 +45,7 @@ def to_tree(context: Any, most_bytes: int) -> Any:
 def _file(path: Path, most_bytes: int) -> str:
     if path.stat().st_size > most_bytes:
         raise _too_large(most_bytes)
-    data = path.read_bytes()
-    encoding = encoding_of(data[:_HEAD])
-    return data.decode(encoding, STRAY_BYTES if encoding.startswith("utf-8") else "replace")
+    return decode(path.read_bytes(), refuse_binary=True)
 
 
 def _folder(root: Path, most_bytes: int) -> Any:
