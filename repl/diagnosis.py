@@ -50,9 +50,9 @@ def diagnose(settings: Settings) -> Diagnosis:
 
 
 def _try_worker(settings: Settings) -> Worker:
-    bell, clapper = socket.socketpair()
-    with bell, clapper:
-        worker = Worker(settings, bell)
+    wake_reader, wake_writer = socket.socketpair()
+    with wake_reader, wake_writer:
+        worker = Worker(settings, wake_reader)
         try:
             worker.enter_jail()
         finally:
@@ -61,7 +61,7 @@ def _try_worker(settings: Settings) -> Worker:
 
 
 def _boundary(mode: str, settings: Settings) -> list[Layer]:
-    from rlm_memory.repl.jail.layers import version
+    from rlm_memory.repl.jail.layers import landlock_version
 
     if mode == "off":
         return [Layer("Jail", False, 'repl.jail is "off": code can reach your files and network')]
@@ -69,7 +69,7 @@ def _boundary(mode: str, settings: Settings) -> list[Layer]:
         return [Layer("Seatbelt", True, "denies all but reading Python and its packages")]
     seccomp = f"an allow-list of system calls for {os.uname().machine}"
     if mode == "landlock":
-        files = f"ABI {version()}; only Python and its packages can be read"
+        files = f"ABI {landlock_version()}; only Python and its packages can be read"
         return [Layer("Landlock", True, files), Layer("seccomp", True, seccomp)]
     why = 'repl.jail is "seccomp"' if settings.repl.jail == "seccomp" else "this kernel lacks it"
     closed = f"{seccomp}, under which no file can be opened; modules are preloaded, so no plots"

@@ -1,6 +1,6 @@
 """Functions that a cell calls and the host runs, and the form in which their results cross.
 
-A host function is a plain function `f(call: Call, ...)`. Its name, its other parameters and its
+A host function is a plain function `f(call: HostCall, ...)`. Its name, its other parameters and its
 docstring give the name inside the REPL, `help()`, the prompts and the reference page.
 
 Its arguments come from untrusted code, so it checks their types. They are JSON values, tuples,
@@ -11,14 +11,11 @@ same class if that is one of `rlm_memory.errors` or a built-in one.
 It runs on a thread of its own, and its time counts against `repl.wait_timeout`.
 """
 
+import inspect
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal
-
-from rlm_memory.env.sql.rows import to_row
-from rlm_memory.memory import Memory
-from rlm_memory.repl.wire.values import encode
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ HostFunction = Callable[..., Any]
 
 @dataclass(frozen=True)
 class HostReply:
-    """The worker makes the DataFrames, so that the host need not import pandas."""
+    """An encoded result. The worker builds the `shape`, so that the host need not import pandas."""
 
     value: Any
     shape: Literal["value", "record", "memories", "columns"] = "value"
@@ -42,17 +39,11 @@ class HostReply:
     descriptor: int | None = None
 
 
-def to_reply(value: Any) -> HostReply:
-    return value if isinstance(value, HostReply) else HostReply(encode(value))
-
-
-def memory_frame(memories: Sequence[Memory], **extra: list[Any]) -> HostReply:
-    # As SQLite would give them, with flags as numbers. No row number is needed.
-    rows = [[*(int(v) if type(v) is bool else v for v in to_row(each)), 0] for each in memories]
-    return HostReply({"rows": rows, "extra": extra}, "memories")
-
-
-def plain_frame(kind: type, items: Sequence[Any]) -> HostReply:
-    """A frame with a column for each field of the dataclass `kind`."""
-    columns = {each.name: [getattr(item, each.name) for item in items] for each in fields(kind)}
-    return HostReply(encode(columns), "columns")
+def signature_of(function: HostFunction) -> str:
+    """As a cell calls it, such as `around(id, n=2)`: without annotations, `self` and `call`."""
+    parameters = [
+        each.replace(annotation=each.empty)
+        for each in inspect.signature(function).parameters.values()
+        if each.name not in ("self", "call")
+    ]
+    return f"{function.__name__}{inspect.Signature(parameters)}"

@@ -1,19 +1,17 @@
-"""Every name inside the REPL, read from its one declaration. Imports nothing heavy."""
+"""Every name inside the REPL, read from its one declaration, for help, prompts and docs."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from itertools import groupby
 
 from rlm_memory.memory import FIELDS
-from rlm_memory.repl.host_function import HostFunction
+from rlm_memory.repl.host.cell import Cell
+from rlm_memory.repl.host.memory_functions import READING, WRITING, MemoryFunctions
+from rlm_memory.repl.host_function import HostFunction, signature_of
+from rlm_memory.repl.worker.toolkit import Toolkit
 
-READING = (
-    *("memory_search", "memory_recall", "memory_recall_recent", "memory_recall_by_type"),
-    *("memory_get", "around", "versions", "as_of", "links", "changes"),
-)
-WRITING = ("memory_store", "memory_update", "memory_forget")
 _IMPORTED = "pd, np, re, json, math, datetime, timedelta, timezone, Counter, defaultdict"
 _GROUPS = {
     "Data": ("memories", "sessions", "context"),
@@ -69,30 +67,27 @@ def names(
     hidden += WRITING if read_only or not store else ()
     own = [name for name in _own_names() if name.name not in hidden]
     last = next(place for place, name in enumerate(own) if name.group == "Results")
-    return [*own[:last], *(declared(function, "Sub-calls") for function in functions), *own[last:]]
+    return [*own[:last], *(_declared(function, "Sub-calls") for function in functions), *own[last:]]
+
+
+def contents(offered: Iterable[Name]) -> str:
+    """What `help()` prints."""
+    lines = []
+    for group, members in groupby(offered, lambda name: name.group):
+        lines += [f"# {group}", *(f"{name.signature}: {name.summary}" for name in members)]
+    return "\n".join([*lines, "help(name) says more."])
 
 
 @cache
 def _own_names() -> tuple[Name, ...]:
-    from rlm_memory.repl.host.cell import Cell
-    from rlm_memory.repl.host.memory_functions import MemoryFunctions
-    from rlm_memory.repl.worker.toolkit import Toolkit
-
     def entry(name: str, group: str) -> Name:
         if name in _VARIABLES:
             return Name(name, name, _VARIABLES[name], group)
         owner = next(each for each in (Toolkit, MemoryFunctions, Cell) if name in vars(each))
-        return declared(getattr(owner, name), group)
+        return _declared(getattr(owner, name), group)
 
     return tuple(entry(name, group) for group, members in _GROUPS.items() for name in members)
 
 
-def declared(function: Callable[..., Any], group: str) -> Name:
-    """The entry for a function, without its annotations and its `self` and `call` parameters."""
-    parameters = [
-        each.replace(annotation=each.empty)
-        for each in inspect.signature(function).parameters.values()
-        if each.name not in ("self", "call")
-    ]
-    signature = f"{function.__name__}{inspect.Signature(parameters)}"
-    return Name(function.__name__, signature, inspect.getdoc(function) or "", group)
+def _declared(function: HostFunction, group: str) -> Name:
+    return Name(function.__name__, signature_of(function), inspect.getdoc(function) or "", group)

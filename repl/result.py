@@ -8,6 +8,17 @@ from rlm_memory.budget import Usage
 from rlm_memory.repl.wire.values import plain
 
 Status = Literal["ok", "error", "timeout", "interrupted", "memory", "crash"]
+_JSON_FIELDS = (
+    "status",
+    "output",
+    "error",
+    "buffer",
+    "buffer_text",
+    "echo",
+    "change_id",
+    "confined",
+    "seconds",
+)
 
 
 class Kept(TypedDict):
@@ -70,7 +81,7 @@ class CellResult:
         final = self.final and {"value": plain(self.final.value), "ids": list(self.final.ids)}
         return {
             "ok": self.ok,
-            **{name: getattr(self, name) for name in _AS_THEY_ARE},
+            **{name: getattr(self, name) for name in _JSON_FIELDS},
             "usage": self.usage.to_dict(),
             "final": final,
             "notes": list(self.notes),
@@ -81,7 +92,7 @@ class CellResult:
     def from_dict(cls, values: dict[str, Any]) -> "CellResult":
         final = values["final"]
         return cls(
-            **{name: values[name] for name in _AS_THEY_ARE},
+            **{name: values[name] for name in _JSON_FIELDS},
             usage=Usage.from_dict(values["usage"]),
             final=final and Final(final["value"], tuple(final["ids"])),
             notes=tuple(values["notes"]),
@@ -96,16 +107,3 @@ class Completion:
     matches: tuple[str, ...]
     start: int
     end: int
-
-
-_AS_THEY_ARE = (
-    "status",
-    "output",
-    "error",
-    "buffer",
-    "buffer_text",
-    "echo",
-    "change_id",
-    "confined",
-    "seconds",
-)

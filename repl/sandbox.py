@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from rlm_memory.errors import InputError, NotFoundError, SandboxError
 from rlm_memory.repl import reference
 from rlm_memory.repl.host.cell import Cell
-from rlm_memory.repl.host.exchange import Exchange, StoppedError, ending, too_long
+from rlm_memory.repl.host.exchange import Exchange, StoppedError, explain_stop
+from rlm_memory.repl.host.memory_functions import READING, WRITING
 from rlm_memory.repl.host.output import Pager
 from rlm_memory.repl.host.worker import Worker, WorkerLostError
 from rlm_memory.repl.host_function import HostFunction
@@ -49,13 +50,13 @@ class Sandbox:
         self._exchange: Exchange | None = None
         self._cells = 0
         self._closed = False
-        self._news: list[str] = []
+        self._pending_notes: list[str] = []
         self._worker: Worker | None = None
-        self._held = ExitStack()
-        self._release = weakref.finalize(self, self._held.close)
-        self._bell, self._clapper = map(self._held.enter_context, socket.socketpair())
-        self._clapper.setblocking(False)
-        self._start_afresh()
+        self._sockets = ExitStack()
+        self._release = weakref.finalize(self, self._sockets.close)
+        self._wake_reader, self._wake_writer = map(self._sockets.enter_context, socket.socketpair())
+        self._wake_writer.setblocking(False)
+        self._reset()
         try:
             self._started()
         except BaseException:
@@ -83,7 +84,11 @@ class Sandbox:
             raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r:.80}")
         with self._lock:
             if len(code) > (most := self._settings.repl.code_chars):
-                return self._new_cell(None).failed("error", too_long(len(code), most))
+                return self._new_cell(None).failed(
+                    "error",
+                    f"InputError: the cell has {len(code):,} characters, and the limit is {most:,} "
+                    "(repl.code_chars). Pass data as `context`, not in the code.",
+                )
             self._cells += 1
             return self._request("run", [code, self._cells, rich], timeout, on_output)
 
@@ -91,7 +96,7 @@ class Sandbox:
         """Stop the running cell, from any thread or a signal handler. Does nothing when idle."""
         if (exchange := self._exchange) is not None:
             exchange.interrupted = True
-            exchange.ring()
+            exchange.wake()
 
     def undo(self) -> int:
         """Take back the writes of the latest cell that committed any. Returns that change's id."""
@@ -151,20 +156,20 @@ class Sandbox:
             cell = self._new_cell(on_output, read_only=kind != "run")
             seconds = {"timeout": timeout, "waiting": self._settings.repl.wait_timeout}
             given = self._functions if kind == "run" else {}
-            self._exchange = Exchange(cell.functions, given, cell.output, self._ring, seconds)
+            self._exchange = Exchange(cell.functions, given, cell.output, self._wake, seconds)
             try:
-                if self._closed:
+                if self._closed:  # `close` may have found no exchange to interrupt just now.
                     raise SandboxError("this REPL is closed")
                 worker = self._ready()
                 if kind == "run":
-                    cell.notes, self._news = self._news, []
+                    cell.notes, self._pending_notes = self._pending_notes, []
                 revision = cell.staging and cell.staging.revision
                 request = {"kind": kind, "args": args, "revision": revision}
-                return self._carry_out(self._exchange, worker, request, cell, timeout)
+                return self._complete_request(self._exchange, worker, request, cell, timeout)
             finally:
                 self._exchange = None
 
-    def _carry_out(
+    def _complete_request(
         self, exchange: Exchange, worker: Worker, request: Any, cell: Cell, timeout: float
     ) -> CellResult:
         try:
@@ -174,7 +179,7 @@ class Sandbox:
             result = cell.completed(done)
         except (StoppedError, WorkerLostError, ProtocolError) as error:
             restored, cause = self._roll_back(worker)
-            return cell.failed(*ending(error, cause, restored, timeout, self._settings.repl))
+            return cell.failed(*explain_stop(error, cause, restored, timeout, self._settings.repl))
         except BaseException:
             worker.on_output = lambda data: None
             self._roll_back(worker)
@@ -189,12 +194,14 @@ class Sandbox:
             raise SandboxError("this REPL is closed")
         if self._store is not None and self._store.revision().purges != self._purges:
             self._stop()
-            self._start_afresh()
-            self._news.append("memories were purged, so this REPL restarted without its variables")
+            self._reset()
+            self._pending_notes.append(
+                "memories were purged, so this REPL restarted without its variables"
+            )
         read_only |= self._read_only
         return Cell(self._store, self._settings, self._pager, on_output, read_only=read_only)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         """Forget all that came from the store."""
         self._purges = 0 if self._store is None else self._store.revision().purges
         self._pager = Pager(self._settings.repl.output_chars)
@@ -210,7 +217,9 @@ class Sandbox:
                 worker.check_alive()
             except (WorkerLostError, ProtocolError):
                 if not self._roll_back(worker)[0]:
-                    self._news.append("the sandbox died, and restarted without its variables")
+                    self._pending_notes.append(
+                        "the sandbox died, and restarted without its variables"
+                    )
         return self._started()
 
     def _roll_back(self, worker: Worker) -> tuple[bool, str]:
@@ -227,13 +236,13 @@ class Sandbox:
         if self._worker is not None:
             return self._worker
         with ExitStack() as on_failure:
-            worker = Worker(self._settings, self._bell)
+            worker = Worker(self._settings, self._wake_reader)
             on_failure.callback(worker.close)
             tree = None
             if self._context is not None:
                 from rlm_memory.repl.host.context import to_tree
 
-                tree = to_tree(self._context, self._settings.repl.memory_mb << 19)
+                tree = to_tree(self._context, (self._settings.repl.memory_mb << 20) // 2)
             worker.start(self._setup(), tree)
             on_failure.pop_all()
         self._worker = worker
@@ -247,12 +256,14 @@ class Sandbox:
             worker.close()
 
     def _setup(self) -> dict[str, Any]:
+        """The message that tells a new worker which names to offer."""
         stored = self._store is not None
         names = reference.names(self._functions.values(), store=stored, read_only=self._read_only)
-        of_the_store = (*reference.READING, *reference.WRITING)
+        of_the_store = (*READING, *WRITING)
         absent = dict.fromkeys(("memories", "sessions", *of_the_store), _NO_STORE)
         return {
-            "names": [vars(name) for name in names],
+            "names": {name.name: [name.signature, name.doc] for name in names},
+            "contents": reference.contents(names),
             "functions": ["more", *self._functions, *(of_the_store if stored else ())],
             "absent": {"llm_query": _NO_SUB_CALLS} | ({} if stored else absent),
             "restricted": self._settings.repl.restricted_python,
@@ -263,6 +274,8 @@ class Sandbox:
         text = result.value if isinstance(result.value, str) else ""
         return text[: self._settings.repl.output_chars]
 
-    def _ring(self) -> None:
-        with suppress(OSError):  # Already ringing, or closed.
-            self._clapper.send(b"!")
+    def _wake(self) -> None:
+        with suppress(
+            OSError
+        ):  # A full socket already wakes the reader, and a closed one has none.
+            self._wake_writer.send(b"!")

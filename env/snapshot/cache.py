@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rlm_memory.env.snapshot.updates import Position, Update
 from rlm_memory.env.sql import changes, snapshot
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.rows import to_micros
+from rlm_memory.env.sql.rows import to_micros, to_row
 from rlm_memory.errors import StoreError
 from rlm_memory.home import make_private, user_path
+from rlm_memory.memory import Memory
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -82,6 +84,11 @@ def changes_after(store: "Store", position: Position) -> Update:
         change = changes.revision(connection, user).change
         reached = Position(position.base, change, snapshot.last_access(connection, user, now))
     return Update(reached, False, rows, accessed, (now, lifecycle.decay, lifecycle.critical))
+
+
+def rows_of(memories: Iterable[Memory]) -> list[list[Any]]:
+    """As an `Update` holds them, with flags as numbers, but with 0 for each row's number."""
+    return [[*(int(v) if type(v) is bool else v for v in to_row(each)), 0] for each in memories]
 
 
 def _if_small(store: "Store", position: Position) -> Update | None:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.display.answer import AnswerView, as_text
-from rlm_memory.display.markup import Html, gist, styles, tag
+from rlm_memory.display.markup import Html, styles, tag
 from rlm_memory.errors import InputError
 from rlm_memory.repl.kernel.outputs import inert
 from rlm_memory.repl.wire.values import well_formed
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.trace import Step
 from rlm_memory.subcalls.trajectory import Trajectory, read_trajectory
+from rlm_memory.text import shorten
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -50,7 +51,7 @@ def to_html(path: str | os.PathLike[str]) -> str:
             f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         ),
         Html('<meta name="viewport" content="width=device-width, initial-scale=1">'),
-        tag("title", gist(root.data.get("question", ""))),
+        tag("title", shorten(str(root.data.get("question", "")), 90)),
         tag("style", _PAGE_STYLE, styles()),
     )
     everything = AnswerView(calls=100_000, characters=200_000, unfolded=True)

@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from rlm_memory.env.staging import Staging
 from rlm_memory.errors import InputError, RLMMemoryError
-from rlm_memory.repl.host.memory_functions import MemoryFunctions
-from rlm_memory.repl.host.output import Output, Pager, clip
+from rlm_memory.repl.host.memory_functions import READING, WRITING, MemoryFunctions
+from rlm_memory.repl.host.output import CellOutput, Pager
 from rlm_memory.repl.host_function import HostCall, HostFunction
-from rlm_memory.repl.reference import READING, WRITING
 from rlm_memory.repl.result import CellResult, Final, Kept, Status
 from rlm_memory.repl.wire.messages import Message, ProtocolError
 from rlm_memory.repl.wire.values import decode, plain, well_formed
 from rlm_memory.settings import Settings
+from rlm_memory.text import clip, counted
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -37,16 +38,15 @@ class Cell:
         self._store, self._pager, self._limit = store, pager, settings.repl.output_chars
         self._confined = settings.repl.jail != "off"
         self._began = time.monotonic()
-        self.output = Output(self._limit, on_output)
+        self.output = CellOutput(self._limit, on_output)
         self.notes: list[str] = []
         self._buffer: list[Kept] = []
         self._buffer_texts: list[str] = []
         self._kept_chars = self._not_kept = 0
+        # A name in angle brackets is for the worker's own code, and is not offered to the cell.
         self.functions: dict[str, HostFunction] = {"<keep>": self._keep, "more": self.more}
         self.staging = None
         if store is not None:
-            from rlm_memory.repl.host.staging import Staging
-
             self.staging = Staging(store, settings.repl.max_writes)
             bound = MemoryFunctions(store, self.staging, read_only=read_only)
             self.functions |= {name: getattr(bound, name) for name in (*READING, *WRITING)}
@@ -67,7 +67,7 @@ class Cell:
             raise ProtocolError("an image that is no PNG")
         self.notes += [well_formed(note[:_LONGEST_NOTE]) for note in done["notes"][:_MOST_NOTES]]
         if images:
-            self.notes.append(f"{len(images)} figure{'s' * (len(images) > 1)} drawn")
+            self.notes.append(f"{counted(len(images), 'figure')} drawn")
         shown = {"echo": well_formed(done["echo"]), "value": value, "images": images}
         if done["status"] != "ok":
             return self.failed("error", well_formed(done["error"]) or "the cell failed", **shown)
@@ -80,10 +80,10 @@ class Cell:
 
     def failed(self, status: Status, error: str, **fields: Any) -> CellResult:
         if self.staging and (count := len(self.staging.writes)):
-            self.notes.append(f"{_writes(count)} dropped: {self.staging.summary()}")
-            unborn = {write.id for write in self.staging.writes if "id" in write.fields}
+            self.notes.append(f"{counted(count, 'memory write')} dropped: {self.staging.summary()}")
+            never_stored = self.staging.new_ids()
             for kept in self._buffer:
-                kept["ids"] = [id for id in kept["ids"] if id not in unborn]
+                kept["ids"] = [id for id in kept["ids"] if id not in never_stored]
         return self._result(status, error, **fields)
 
     def _commit(self) -> int | None:
@@ -91,7 +91,7 @@ class Cell:
             return None
         change_id = self.staging.commit()
         outcome = "changed nothing" if change_id is None else f"committed as change {change_id}"
-        self.notes.append(f"{_writes(len(self.staging.writes))} {outcome}")
+        self.notes.append(f"{counted(len(self.staging.writes), 'memory write')} {outcome}")
         return change_id
 
     def _keep(self, call: HostCall, value: Any, note: Any, ids: Any, text: Any) -> None:
@@ -109,14 +109,10 @@ class Cell:
         self._buffer_texts.append(_entry_text(well_formed(text[: 2 * self._limit]), note, cited))
 
     def _in_scope(self, candidates: list[Any]) -> list[str]:
-        if self._store is None or self.staging is None or not candidates:
+        if self.staging is None or not candidates:
             return []
-        from rlm_memory.env.sql.snapshot import known_ids
-
         ids = dict.fromkeys(well_formed(id) for id in candidates[:_MOST_IDS] if isinstance(id, str))
-        with self._store.db.reading() as connection:
-            known = known_ids(connection, self._store.settings.user, list(ids))
-        return [id for id in ids if self.staging.images.get(id, id in known)]
+        return self.staging.known(list(ids))
 
     def _result(self, status: Status, error: str, echo: str = "", **fields: Any) -> CellResult:
         if self._not_kept:
@@ -148,7 +144,3 @@ def _entry_text(text: str, note: str | None, cited: list[str]) -> str:
         rest = f" and {len(unseen) - _IDS_SHOWN} more" * (len(unseen) > _IDS_SHOWN)
         entry += f"\n[also cites {', '.join(unseen[:_IDS_SHOWN])}{rest}]"
     return entry
-
-
-def _writes(count: int) -> str:
-    return f"{count:,} memory write{'s' * (count != 1)}"

@@ -1,4 +1,4 @@
-"""One request to a worker, from sending it to its outcome: the two clocks, and the calls back."""
+"""One request to a worker, from sending it to its outcome: its time limits, and its calls back."""
 
 import contextvars
 import inspect
@@ -11,24 +11,18 @@ from queue import SimpleQueue
 from typing import Any
 
 from rlm_memory.errors import PermissionDeniedError
-from rlm_memory.repl.host.output import Output
+from rlm_memory.repl.host.output import CellOutput
 from rlm_memory.repl.host.worker import Worker
-from rlm_memory.repl.host_function import HostCall, HostFunction, HostReply, to_reply
-from rlm_memory.repl.reference import declared
+from rlm_memory.repl.host_function import HostCall, HostFunction, HostReply, signature_of
 from rlm_memory.repl.result import Status
 from rlm_memory.repl.wire.messages import Message, ProtocolError, frame
-from rlm_memory.repl.wire.values import decode
+from rlm_memory.repl.wire.values import decode, encode
 from rlm_memory.settings.sections import ReplSettings
 
-# These may have to load an embedder or write a snapshot, which is not the cell's doing.
+# These may have to load an embedder or write a snapshot, so their first call counts as waiting.
 _SLOW_AT_FIRST = ("memory_search", "<memories>", "<sessions>")
-
-
-class StoppedError(Exception):
-    """The host gave up on the request. `reason` is timeout, waiting or interrupted."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+_RESTORED = "It was rolled back: the variables are as they were before the cell."
+_LOST = "The REPL could not roll back, and restarts without its variables."
 
 
 @dataclass
@@ -37,10 +31,11 @@ class Exchange:
     """The sandbox's own functions, whose time counts as the cell's."""
     given: Mapping[str, HostFunction]
     """The caller's, whose time counts as waiting."""
-    output: Output
-    ring: Callable[[], None]
+    output: CellOutput
+    wake: Callable[[], None]
+    """Ends a `Worker.wait` early. Any thread may call it."""
     seconds: dict[str, float]
-    """What is left under `timeout` and under `waiting`."""
+    """The time that is left on each of two clocks: `timeout` for computing, and `waiting`."""
     interrupted: bool = False
     _called: set[str] = field(default_factory=set)
     _notices: SimpleQueue[str] = field(default_factory=SimpleQueue)
@@ -81,27 +76,27 @@ class Exchange:
         name = message["name"]
         waits = name in self.given or (name in _SLOW_AT_FIRST and name not in self._called)
         self._called.update({name}.intersection(_SLOW_AT_FIRST))
-        answers: list[_Answer] = []
+        replies: list[_FramedReply] = []
 
         def work() -> None:
-            answers.append(self._answer(message))
-            self.ring()
+            replies.append(self._reply(message))
+            self.wake()
 
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=[work], name="repl call", daemon=True).start()
         clock = "waiting" if waits else "timeout"
-        answer = self._until(worker, lambda: answers.pop() if answers else None, clock)
-        worker.send_frame(answer.data, answer.descriptor)
+        reply = self._until(worker, lambda: replies.pop() if replies else None, clock)
+        worker.send_frame(reply.data, reply.descriptor)
 
-    def _answer(self, message: Message) -> "_Answer":
+    def _reply(self, message: Message) -> "_FramedReply":
         try:
             reply = self._call(message["name"], message["args"], message["kwargs"])
-            answer = _Answer(b"", reply.descriptor)
-            answer.data = frame({"shape": reply.shape, "value": reply.value, "wrote": reply.wrote})
+            framed = _FramedReply(b"", reply.descriptor)
+            framed.data = frame({"shape": reply.shape, "value": reply.value, "wrote": reply.wrote})
         except BaseException as error:  # noqa: BLE001 - whatever it is, it is the cell's error.
             text = error.args[0] if isinstance(error, KeyError) and error.args else error
-            return _Answer(frame({"raised": [type(error).__name__, str(text)[:10_000]]}), None)
-        return answer
+            return _FramedReply(frame({"raised": [type(error).__name__, str(text)[:10_000]]}), None)
+        return framed
 
     def _call(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> HostReply:
         if (function := self.given.get(name) or self.own.get(name)) is None:
@@ -111,34 +106,26 @@ class Exchange:
         try:
             bound = inspect.signature(function).bind(call, *decode(args), **named)
         except TypeError as error:
-            raise TypeError(f"{declared(function, '').signature}: {error}") from None
-        return to_reply(function(*bound.args, **bound.kwargs))
+            raise TypeError(f"{signature_of(function)}: {error}") from None
+        value = function(*bound.args, **bound.kwargs)
+        return value if isinstance(value, HostReply) else HostReply(encode(value))
 
     def _notice(self, text: str) -> None:
         self._notices.put(str(text))
-        self.ring()
+        self.wake()
 
 
-@dataclass
-class _Answer:
-    """It closes its descriptor when it is dropped, since the cell may have ended without it."""
+class StoppedError(Exception):
+    """The host gave up on the request. `reason` is timeout, waiting or interrupted."""
 
-    data: bytes
-    descriptor: int | None
-
-    def __del__(self) -> None:
-        if self.descriptor is not None:
-            os.close(self.descriptor)
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
 
 
-_RESTORED = "It was rolled back: the variables are as they were before the cell."
-_LOST = "The REPL could not roll back, and restarts without its variables."
-
-
-def ending(
+def explain_stop(
     error: Exception, cause: str, restored: bool, timeout: float, limits: ReplSettings
 ) -> tuple[Status, str]:
-    """`cause` is what the supervisor saw: an offence, or the name of a signal."""
+    """The status and error of a stopped cell. `cause` is the limit or signal that ended it."""
     reason = error.reason if isinstance(error, StoppedError) else cause
     known: dict[str, tuple[Status, str]] = {
         "timeout": (
@@ -169,8 +156,13 @@ def ending(
     return status, f"{text} {_RESTORED if restored else _LOST}"
 
 
-def too_long(length: int, most: int) -> str:
-    return (
-        f"InputError: the cell has {length:,} characters, and the limit is {most:,} "
-        "(repl.code_chars). Pass data as `context`, not in the code."
-    )
+@dataclass
+class _FramedReply:
+    """It closes its descriptor when it is dropped, since the cell may have ended without it."""
+
+    data: bytes
+    descriptor: int | None
+
+    def __del__(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)

@@ -1,19 +1,28 @@
 """The store as a cell sees it. The scope is the store's own: no argument can widen it."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from rlm_memory.env.search.query import STOP_WORDS
+from rlm_memory.env.snapshot.cache import changes_after, rows_of, update_for
+from rlm_memory.env.snapshot.updates import Position
+from rlm_memory.env.staging import Staging
 from rlm_memory.errors import InputError, PermissionDeniedError, suggest
-from rlm_memory.memory import Hit, Memory
-from rlm_memory.repl.host_function import HostCall, HostReply, memory_frame, plain_frame
+from rlm_memory.memory import Change, Hit, Link, Memory, Session
+from rlm_memory.repl.host_function import HostCall, HostReply
 from rlm_memory.repl.wire.values import encode
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
-    from rlm_memory.repl.host.staging import Staging
 
+READING = (
+    *("memory_search", "memory_recall", "memory_recall_recent", "memory_recall_by_type"),
+    *("memory_get", "around", "versions", "as_of", "links", "changes"),
+)
+WRITING = ("memory_store", "memory_update", "memory_forget")
 # Identity, trust and the store's own bookkeeping are not a cell's to set.
 _WRITABLE = (
     *("type", "importance", "key", "tags", "pool", "project", "metadata", "confidence", "tier"),
@@ -23,9 +32,9 @@ _MOST_HITS, _MOST_ROWS = 10_000, 200_000
 
 
 class MemoryFunctions:
-    """For one cell."""
+    """The host functions that read and write the store, bound to one cell's staged writes."""
 
-    def __init__(self, store: "Store", staging: "Staging", *, read_only: bool) -> None:
+    def __init__(self, store: "Store", staging: Staging, *, read_only: bool) -> None:
         self._store, self._staging, self._read_only = store, staging, read_only
 
     def memory_search(
@@ -44,7 +53,7 @@ class MemoryFunctions:
             raise InputError(
                 f"top_k must be a whole number up to {_MOST_HITS:,}, not {top_k!r:.40}"
             )
-        written = self._staging.images
+        written = self._staging.written
         found = self._store.search(query, top_k + len(written), touch=False, **filters)
         hits = [hit for hit in found if hit.id not in written]
         if written:
@@ -54,7 +63,7 @@ class MemoryFunctions:
         extra: dict[str, list[Any]] = {"score": [hit.score for hit in hits]}
         if filters.get("explain"):
             extra["explanation"] = [dict(hit.explanation) for hit in hits]
-        return memory_frame(hits, **extra)
+        return _memory_frame(hits, **extra)
 
     def memory_recall(self, call: HostCall, **criteria: Any) -> HostReply:
         """The memories that pass the filters, newest first, as a DataFrame.
@@ -113,21 +122,17 @@ class MemoryFunctions:
         `derived_from` leads from a summary or an observation to its sources, and `superseded_by`
         from a retired memory to the one that replaced it. Others: `conflicts_with`, `repeats`.
         """
-        from rlm_memory.memory import Link
-
         with self._staging.applied():
             if id is None:
-                return plain_frame(Link, self._store.links(kind=kind))
+                return _plain_frame(Link, self._store.links(kind=kind))
             ends = self._store.links(from_id=_id(id), kind=kind)
             ends += self._store.links(to_id=_id(id), kind=kind)
-        return plain_frame(Link, ends)
+        return _plain_frame(Link, ends)
 
     def changes(self, call: HostCall, id: str | None = None, limit: int | None = 50) -> HostReply:
         """The log of committed changes with their reasons, newest first: all, or one memory's."""
-        from rlm_memory.memory import Change
-
         memory_id = None if id is None else _id(id)
-        return plain_frame(Change, self._store.changes(limit, memory_id=memory_id))
+        return _plain_frame(Change, self._store.changes(limit, memory_id=memory_id))
 
     def memory_store(
         self,
@@ -162,9 +167,6 @@ class MemoryFunctions:
 
     def table(self, call: HostCall, position: Any) -> HostReply:
         """What the worker's replica of `memories` lacks, and the cell's own writes on top."""
-        from rlm_memory.env.snapshot.cache import changes_after, update_for
-        from rlm_memory.env.snapshot.updates import Position
-
         if position is not None:
             position = Position(*position)
             if not all(type(part) is int and 0 <= part < 2**63 for part in position):
@@ -177,24 +179,20 @@ class MemoryFunctions:
         return HostReply([update, pending], descriptor=descriptor)
 
     def sessions(self, call: HostCall) -> HostReply:
-        from rlm_memory.memory import Session
-
         with self._staging.applied():
-            return plain_frame(Session, self._store.sessions())
+            return _plain_frame(Session, self._store.sessions())
 
     def _own_hits(self, query: str, filters: dict[str, Any], found: list[Hit]) -> list[Hit]:
         """The cell's own writes are in no index yet, so they match by the words that they share."""
-        from rlm_memory.env.search.query import STOP_WORDS
-
         words = set(re.findall(r"\w+", query.casefold()))
         words = words.difference(STOP_WORDS) or words
         narrowing = {k: v for k, v in filters.items() if k not in ("explain", "semantic")}
         with self._staging.applied():
-            narrowing.setdefault("id", list(self._staging.images))
+            narrowing.setdefault("id", list(self._staging.written))
             own = self._store.recall(**narrowing)
         best = max((hit.score for hit in found), default=1.0)
         hits = []
-        for memory in (memory for memory in own if memory.id in self._staging.images):
+        for memory in (memory for memory in own if memory.id in self._staging.written):
             text = memory.content.casefold()
             if shared := sum(word in text for word in words):
                 hits.append((shared, Hit(**vars(memory), score=best)))
@@ -214,10 +212,21 @@ class MemoryFunctions:
         return fields
 
 
+def _memory_frame(memories: Sequence[Memory], **extra: list[Any]) -> HostReply:
+    return HostReply({"rows": rows_of(memories), "extra": extra}, "memories")
+
+
+def _plain_frame(kind: type, items: Sequence[Any]) -> HostReply:
+    """A frame with a column for each field of the dataclass `kind`."""
+    names = [field.name for field in dataclasses.fields(kind)]
+    columns = {name: [getattr(item, name) for item in items] for name in names}
+    return HostReply(encode(columns), "columns")
+
+
 def _bounded(found: list[Memory]) -> HostReply:
     if len(found) > _MOST_ROWS:
         raise InputError(f"that is over {_MOST_ROWS:,} rows; filter `memories` instead")
-    return memory_frame(found)
+    return _memory_frame(found)
 
 
 def _ids(value: Any) -> list[str]:

@@ -5,12 +5,15 @@ from collections import deque
 from collections.abc import Callable
 
 from rlm_memory.errors import InputError
+from rlm_memory.text import split_ends
 
 _HEAD, _TAIL = 2_000_000, 200_000
 _MARKER_ROOM = 110
 
 
-class Output:
+class CellOutput:
+    """Holds the head and the tail of a stream, and passes the first `limit` characters on."""
+
     def __init__(self, limit: int, on_output: Callable[[str], None] | None = None) -> None:
         self._limit, self._on_output = limit, on_output
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -26,14 +29,14 @@ class Output:
         self._add("\n" * self._line_is_open + text + "\n")
 
     def finish(self, echo: str) -> str:
-        """All that is held, then `echo`. A listener who was cut off at the limit gets the tail."""
+        """All that is held, then `echo`. If `on_output` stopped at the limit, it gets the tail."""
         lost = self._length - self._head_length - self._tail_length
         gap = f"\n[… {lost:,} characters were not kept …]\n" if lost else ""
         text = "".join([*self._head, gap, *self._tail])
-        if self._on_output and (unheard := self._length - self._limit) > 0:
-            tail = text[-min(unheard, self._limit // 3) :]
-            skipped = f"\n[… {unheard - len(tail):,} characters left out …]\n"
-            self._on_output(skipped * (unheard > len(tail)) + tail)
+        if self._on_output and (unsent := self._length - self._limit) > 0:
+            tail = text[-min(unsent, self._limit // 3) :]
+            skipped = f"\n[… {unsent - len(tail):,} characters left out …]\n"
+            self._on_output(skipped * (unsent > len(tail)) + tail)
         return text + "\n" * (self._line_is_open and bool(echo)) + echo
 
     def _add(self, text: str) -> None:
@@ -63,7 +66,7 @@ class Pager:
     def shorten(self, text: str, room: int) -> str:
         if len(text) <= room:
             return text
-        head, self._rest, tail = _split(text, room)
+        head, self._rest, tail = split_ends(text, room - _MARKER_ROOM)
         self._page = 0
         marker = f"[… {len(self._rest):,} characters left out; more() shows them, or print less …]"
         return f"{head.removesuffix(chr(10))}\n{marker}\n{tail}"
@@ -79,20 +82,3 @@ class Pager:
         text = self._rest[(number - 1) * self._size : number * self._size]
         onward = "; more() shows the next" * (number < pages)
         return f"{text.removesuffix(chr(10))}\n[page {number} of {pages}{onward}]"
-
-
-def clip(text: str, room: int) -> str:
-    """The head and the tail of `text`, in at most `room` characters."""
-    if len(text) <= room:
-        return text
-    head, rest, tail = _split(text, room)
-    return f"{head.removesuffix(chr(10))}\n[… {len(rest):,} characters left out …]\n{tail}"
-
-
-def _split(text: str, room: int) -> tuple[str, str, str]:
-    """Cut at the ends of lines, where that costs little."""
-    room = max(room - _MARKER_ROOM, 0)
-    end, start = room * 2 // 3, len(text) - room // 3
-    end = text.rfind("\n", end * 3 // 4, end) + 1 or end
-    start = text.find("\n", start, start + room // 12) + 1 or start
-    return text[:end], text[end:start], text[start:]

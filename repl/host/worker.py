@@ -11,11 +11,11 @@ from typing import Any
 
 from rlm_memory.errors import SandboxError
 from rlm_memory.repl.jail import launcher, probe
-from rlm_memory.repl.wire import messages
+from rlm_memory.repl.wire import bulk
 from rlm_memory.repl.wire.messages import (
-    OFFENCES,
+    LIMITS,
     REPORT,
-    SPARE,
+    ROLL_BACK,
     Inbox,
     Message,
     ProtocolError,
@@ -33,18 +33,24 @@ class WorkerLostError(Exception):
 
 
 class Worker:
-    def __init__(self, settings: Settings, bell: socket.socket) -> None:
-        """`bell` is a socket that any thread makes readable, to end a wait early."""
+    """After each request the worker forks a standby: a sleeping copy of itself, with its variables.
+
+    Rolling back kills the worker and wakes that copy in its place.
+    """
+
+    def __init__(self, settings: Settings, wake_reader: socket.socket) -> None:
+        """`wake_reader` is a socket that any thread makes readable, to end a wait early."""
         self._template = launcher.template(settings)
-        self.mode, self._settings, self._bell = self._template.mode, settings, bell
+        self.mode, self._settings, self._wake_reader = self._template.mode, settings, wake_reader
         self.on_output: Callable[[bytes], None] = lambda data: None
         self.ungated: str | None = None
+        """Why forks do not wait for the supervisor's consent, or None if they do."""
         self.used = False
         """Whether a request has finished, so that there may be variables to lose."""
         self._leader = self._pid = 0
         self._standby: int | None = None
         with ExitStack() as given:
-            (self._control, main, self._wake), theirs = zip(
+            (self._control, main, self._standby_socket), theirs = zip(
                 *(socket.socketpair() for _ in range(3)), strict=True
             )
             output, printing = os.pipe()
@@ -54,7 +60,7 @@ class Worker:
             descriptors = [*(given.enter_context(each).fileno() for each in theirs), printing]
             self._attach(main)
             self._control.settimeout(_START_SECONDS)
-            with suppress(OSError):  # A dead template shows in `start`, with its last words.
+            with suppress(OSError):  # A dead template is reported by `start`, with the cause.
                 limits = settings.repl.max_processes, settings.repl.memory_mb << 20
                 self._template.spawn(descriptors, *limits)
 
@@ -101,7 +107,7 @@ class Worker:
         self._flush()
 
     def take(self) -> Message | None:
-        """The next message. None comes while ours is unread, so a worker cannot pile up replies."""
+        """The next message, but only once ours is sent, so that a worker cannot pile up replies."""
         message = None if self._outgoing else self._inbox.take()
         if message is None:
             self.check_alive()
@@ -115,17 +121,17 @@ class Worker:
         """One round of input and output, after something happens or the time is up."""
         poll = select.poll()
         poll.register(self._main, select.POLLIN | (select.POLLOUT if self._outgoing else 0))
-        for each in (self._output, self._bell, self._control):
+        for each in (self._output, self._wake_reader, self._control):
             poll.register(each, select.POLLIN)
         active = dict(poll.poll(min(max(seconds, 0), 60) * 1000))
-        if self._control.fileno() in active:  # It speaks only when asked, so it has died.
+        if self._control.fileno() in active:  # The supervisor never writes unasked: it has died.
             self._ended = True
-        if self._bell.fileno() in active:
-            self._bell.recv(_READ)
+        if self._wake_reader.fileno() in active:
+            self._wake_reader.recv(_READ)
         if self._main.fileno() in active:
             self._flush()
             self._receive()
-        # Last, so that all that was printed before a message is in hand before the message is.
+        # Output is read last, so that all that was printed before a message arrives with it.
         self.drain()
 
     def drain(self) -> None:
@@ -136,15 +142,15 @@ class Worker:
         """Kill the worker and wake its standby. Returns whether that worked, and how it ended."""
         standby, self._standby = self._standby or 0, None
         try:
-            self._control.sendall(SPARE.pack(standby, self._pid))
-            self._pid, ended_by, offence = self._report()
+            self._control.sendall(ROLL_BACK.pack(standby, self._pid))
+            self._pid, ended_by, exceeded = self._report()
         except (OSError, WorkerLostError):
             # The supervisor is gone, so the killing falls to the host.
             with suppress(OSError):
                 os.killpg(self._leader, signal.SIGKILL)
             return False, ""
         self.drain()
-        cause = OFFENCES[offence] or (signal.strsignal(ended_by) or "" if ended_by else "")
+        cause = LIMITS[exceeded] or (signal.strsignal(ended_by) or "" if ended_by else "")
         return bool(self._pid) and self._revive(), cause
 
     def close(self) -> None:
@@ -157,8 +163,8 @@ class Worker:
         self.abandon()
 
     def abandon(self) -> None:
-        """Let go without waiting. The supervisor ends the jail when it sees its line close."""
-        for each in (self._control, self._main, self._wake, self._output):
+        """Let go without waiting. The supervisor ends the jail when the control socket closes."""
+        for each in (self._control, self._main, self._standby_socket, self._output):
             each.close()
 
     @contextmanager
@@ -172,7 +178,7 @@ class Worker:
             said = printed.decode(errors="replace").strip().rpartition("\n")[2]
             if said.startswith("MemoryError"):
                 said = "the context does not fit in repl.memory_mb"
-            cause = said or self._template.last_words() or error
+            cause = said or self._template.exit_reason() or error
             raise SandboxError(f"the sandbox did not start: {cause}") from None
 
     def _send_with_context(self, setup: Message, context: Any) -> None:
@@ -184,8 +190,8 @@ class Worker:
                 self.wait(_ANSWER_SECONDS)
                 self.check_alive()
             ours.settimeout(_ANSWER_SECONDS)
-            with suppress(ConnectionError):  # It has died, and `ready` will hear why.
-                messages.send(context, ours)
+            with suppress(ConnectionError):  # It has died, and `ready` will raise.
+                bulk.send(context, ours)
 
     def _attach(self, main: socket.socket) -> None:
         main.setblocking(False)
@@ -197,8 +203,8 @@ class Worker:
         self._attach(ours)
         try:
             with theirs:
-                self._wake.settimeout(_ANSWER_SECONDS)
-                socket.send_fds(self._wake, [b"w"], [theirs.fileno()])
+                self._standby_socket.settimeout(_ANSWER_SECONDS)
+                socket.send_fds(self._standby_socket, [b"w"], [theirs.fileno()])
             self.ready()
         except (OSError, WorkerLostError, ProtocolError):
             return False

@@ -37,9 +37,11 @@ _lock = threading.Lock()
 
 
 class Template:
+    """The host's handle on a template process, which runs `worker/template.py`."""
+
     def __init__(self, mode: "Mode") -> None:
         self.mode = mode
-        self._line, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         command = [sys.executable, "-I", "-X", "utf8", "-c", _BOOT, mode, str(theirs.fileno())]
         loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         with theirs:
@@ -56,9 +58,9 @@ class Template:
 
     def spawn(self, descriptors: list[int], max_processes: int, memory: int) -> None:
         with _lock:
-            socket.send_fds(self._line, [SPAWN.pack(max_processes, memory)], descriptors)
+            socket.send_fds(self._socket, [SPAWN.pack(max_processes, memory)], descriptors)
 
-    def last_words(self) -> str:
+    def exit_reason(self) -> str:
         """Why it died, or "" if it lives."""
         with suppress(subprocess.TimeoutExpired, ValueError):
             lines = self.process.communicate(timeout=1)[1].decode(errors="replace").splitlines()
@@ -66,8 +68,8 @@ class Template:
         return ""
 
     def release(self) -> None:
-        """It ends its workers and then itself, once no host holds its line."""
-        self._line.close()
+        """It ends its workers and then itself, once no host holds its socket."""
+        self._socket.close()
         if self.process.stderr:
             self.process.stderr.close()
 

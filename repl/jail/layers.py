@@ -16,39 +16,20 @@ from typing import Literal
 from rlm_memory.errors import SandboxError
 from rlm_memory.repl.jail import seccomp, syscalls
 
+Mode = Literal["landlock", "seccomp", "seatbelt", "off"]
+
+_NO_NEW_PRIVILEGES = 38
+_CAPABILITIES_VERSION, _READ_ANY_FILE = 0x20080522, 1 << 2
+_DESCRIPTORS = 128
+_SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/System/Library")
+
+# Landlock's constants. `_FILE_RIGHTS` is how many rights over files each of its versions knows.
 _READ_FILES_AND_FOLDERS = 0b1100
 _PATH_BENEATH = _ASK_FOR_VERSION = 1
 _FILE_RIGHTS = {1: 13, 2: 14, 3: 15, 4: 15}
 _LATEST_FILE_RIGHTS = 16
-
-
-def version() -> int:
-    """Raises `OSError` where the kernel lacks Landlock, or a container hides it."""
-    return syscalls.call("landlock_create_ruleset", None, 0, _ASK_FOR_VERSION)
-
-
-def restrict_by_landlock(readable: Iterable[str]) -> None:
-    """Binds only the calling thread, which after a fork is the only one."""
-    known = version()
-    files = (1 << _FILE_RIGHTS.get(known, _LATEST_FILE_RIGHTS)) - 1
-    tcp, signals_and_sockets = 0b11 * (known >= 4), 0b11 * (known >= 6)
-    handled = struct.pack("QQQ", files, tcp, signals_and_sockets)
-    ruleset = syscalls.call("landlock_create_ruleset", handled, len(handled), 0)
-    try:
-        for path in readable:
-            folder = os.open(path, os.O_PATH | os.O_DIRECTORY)
-            try:
-                rule = struct.pack("=Qi", _READ_FILES_AND_FOLDERS, folder)
-                syscalls.call("landlock_add_rule", ruleset, _PATH_BENEATH, rule, 0)
-            finally:
-                os.close(folder)
-        syscalls.call("landlock_restrict_self", ruleset, 0)
-    finally:
-        os.close(ruleset)
-
-
 # System calls 82 and 147 are setpgid and setsid, which would take a process from its supervisor.
-_PROFILE = """\
+_SEATBELT_PROFILE = """\
 (version 1)
 (deny default)
 (allow process-fork)
@@ -64,26 +45,6 @@ _PROFILE = """\
 """
 
 
-def profile(readable: Iterable[str]) -> str:
-    quoted = (json.dumps(path, ensure_ascii=False) for path in readable)
-    return _PROFILE.format(folders=" ".join(f"(subpath {path})" for path in quoted))
-
-
-def restrict_by_seatbelt(readable: Iterable[str]) -> None:
-    error = ctypes.c_char_p()
-    start = ctypes.CDLL(None).sandbox_init
-    if start(profile(readable).encode(), ctypes.c_uint64(0), ctypes.byref(error)):
-        raise SandboxError(f"Seatbelt refused the profile: {(error.value or b'').decode()}")
-
-
-Mode = Literal["landlock", "seccomp", "seatbelt", "off"]
-
-_NO_NEW_PRIVILEGES = 38
-_CAPABILITIES_VERSION, _READ_ANY_FILE = 0x20080522, 1 << 2
-_DESCRIPTORS = 128
-_SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/System/Library")
-
-
 def choose(setting: str) -> Mode:
     """The strongest mode that `repl.jail` and this machine allow."""
     if setting == "off":
@@ -93,9 +54,27 @@ def choose(setting: str) -> Mode:
     if sys.platform != "linux":
         raise SandboxError(f"there is no jail for {sys.platform}; use Linux or macOS")
     try:
-        return "landlock" if setting == "auto" and version() else "seccomp"
+        return "landlock" if setting == "auto" and landlock_version() else "seccomp"
     except OSError:
         return "seccomp"
+
+
+def confine(mode: Mode, memory: int, supervisor: socket.socket) -> str | None:
+    """Jail this process for good. Returns why forks cannot wait for the supervisor, or None."""
+    with supervisor:
+        _limit_resources(memory)
+        if mode == "off":
+            return "the jail is off"
+        if mode == "seatbelt":
+            _restrict_by_seatbelt(readable())
+            return "macOS cannot hold a fork back"
+        syscalls.prctl(_NO_NEW_PRIVILEGES, 1)
+        if mode == "landlock":
+            _restrict_by_landlock(readable())
+        _drop_capabilities()
+        ungated = _gate_forks(supervisor)
+    seccomp.install(seccomp.allow_list(files=mode == "landlock"))
+    return ungated
 
 
 @cache
@@ -114,22 +93,41 @@ def readable() -> tuple[str, ...]:
     return tuple(sorted({os.path.realpath(path) for path in paths if os.path.isdir(path)}))
 
 
-def confine(mode: Mode, memory: int, supervisor: socket.socket) -> str | None:
-    """Jail this process for good. Returns why forks are not gated, or None if they are."""
-    with supervisor:
-        _limit_resources(memory)
-        if mode == "off":
-            return "the jail is off"
-        if mode == "seatbelt":
-            restrict_by_seatbelt(readable())
-            return "macOS cannot hold a fork back"
-        syscalls.prctl(_NO_NEW_PRIVILEGES, 1)
-        if mode == "landlock":
-            restrict_by_landlock(readable())
-        _drop_capabilities()
-        ungated = _gate_forks(supervisor)
-    seccomp.install(seccomp.allow_list(files=mode == "landlock"))
-    return ungated
+def landlock_version() -> int:
+    """Raises `OSError` where the kernel lacks Landlock, or a container hides it."""
+    return syscalls.call("landlock_create_ruleset", None, 0, _ASK_FOR_VERSION)
+
+
+def seatbelt_profile(readable: Iterable[str]) -> str:
+    quoted = (json.dumps(path, ensure_ascii=False) for path in readable)
+    return _SEATBELT_PROFILE.format(folders=" ".join(f"(subpath {path})" for path in quoted))
+
+
+def _restrict_by_landlock(readable: Iterable[str]) -> None:
+    """Landlock restricts only the calling thread, which after a fork is the only one."""
+    known = landlock_version()
+    files = (1 << _FILE_RIGHTS.get(known, _LATEST_FILE_RIGHTS)) - 1
+    tcp, signals_and_sockets = 0b11 * (known >= 4), 0b11 * (known >= 6)
+    handled = struct.pack("QQQ", files, tcp, signals_and_sockets)
+    ruleset = syscalls.call("landlock_create_ruleset", handled, len(handled), 0)
+    try:
+        for path in readable:
+            folder = os.open(path, os.O_PATH | os.O_DIRECTORY)
+            try:
+                rule = struct.pack("=Qi", _READ_FILES_AND_FOLDERS, folder)
+                syscalls.call("landlock_add_rule", ruleset, _PATH_BENEATH, rule, 0)
+            finally:
+                os.close(folder)
+        syscalls.call("landlock_restrict_self", ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def _restrict_by_seatbelt(readable: Iterable[str]) -> None:
+    error = ctypes.c_char_p()
+    start = ctypes.CDLL(None).sandbox_init
+    if start(seatbelt_profile(readable).encode(), ctypes.c_uint64(0), ctypes.byref(error)):
+        raise SandboxError(f"Seatbelt refused the profile: {(error.value or b'').decode()}")
 
 
 def _limit_resources(memory: int) -> None:
@@ -146,7 +144,7 @@ def _limit_resources(memory: int) -> None:
 
 
 def _drop_capabilities() -> None:
-    """Root keeps one, so that it can import from a Python that another account installed."""
+    """Root keeps the right to read, so that it can import from another account's Python."""
     header = struct.pack("Ii", _CAPABILITIES_VERSION, 0)
     for kept in (_READ_ANY_FILE, 0):
         try:

@@ -93,16 +93,16 @@ def gate_forks() -> int:
 
 
 def next_fork(gate: int) -> tuple[int, int]:
-    """The ticket of a waiting fork, and the process that asks."""
+    """The id of a waiting fork, and the process that asks."""
     request = bytearray(80)
     fcntl.ioctl(gate, _RECEIVE, request)
-    ticket, pid = struct.unpack_from("QI", request)
-    return ticket, pid
+    request_id, pid = struct.unpack_from("QI", request)
+    return request_id, pid
 
 
-def answer_fork(gate: int, ticket: int, *, allowed: bool) -> None:
+def answer_fork(gate: int, request_id: int, *, allowed: bool) -> None:
     outcome = (0, _CONTINUE) if allowed else (-errno.EAGAIN, 0)
-    fcntl.ioctl(gate, _SEND, struct.pack("QqiI", ticket, 0, *outcome))
+    fcntl.ioctl(gate, _SEND, struct.pack("QqiI", request_id, 0, *outcome))
 
 
 def _program(bodies: dict[str, list[_Instruction]], default: int) -> bytes:

@@ -15,49 +15,44 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from rlm_memory.repl.jail import seccomp, syscalls
-from rlm_memory.repl.wire.messages import OFFENCES, REPORT, SPARE, SPAWN
+from rlm_memory.repl.wire.messages import LIMITS, REPORT, ROLL_BACK, SPAWN
+
+Work = Callable[[list[int], socket.socket], NoReturn]
+"""What a worker does, given its descriptors and a socket for sending back its seccomp listener."""
 
 # What a worker holds before any cell has run: Python, pandas and pyarrow.
-_BASELINE = 200 << 20
+_BASELINE_BYTES = 200 << 20
 
-
-def census() -> dict[int, list[int]]:
-    """Every process on the machine, by group."""
-    groups: dict[int, list[int]] = {}
-    for pid in _pids():
-        with suppress(OSError):
-            groups.setdefault(os.getpgid(pid), []).append(pid)
-    return groups
-
-
-def _pids() -> list[int]:
-    if os.path.isdir("/proc/self"):
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    import psutil
-
-    return psutil.pids()
+_CHILD_SUBREAPER = 36
+_GATED_TICK, _UNGATED_TICK = 0.5, 0.05
+_KILL_SECONDS = 5.0
 
 
 @dataclass
-class Group:
+class _ProcessGroup:
+    """The processes of one jail, which share a process group that they cannot leave."""
+
     leader: int
     max_processes: int
     memory: int
     gated: bool = False
+    """Whether its forks wait for `admit`. If not, `enforce_limits` has to count them afterwards."""
     gone: bool = False
     """Once true, the id may belong to a stranger, and is never signalled again."""
-    offence: str = ""
+    exceeded: str = ""
+    """The limit that the group went past, as `LIMITS` names it."""
     _forking: set[int] = field(default_factory=set)
     _at_most: int = 1
 
     def members(self) -> list[int]:
-        return [] if self.gone else census().get(self.leader, [])
+        return [] if self.gone else _process_groups().get(self.leader, [])
 
     def admit(self, parent: int) -> bool:
         """Whether `parent` may fork. Counting is slow, so it waits until the limit is in reach."""
         if self._at_most >= self.max_processes:
             members = self.members()
-            # Another process's fork may be allowed and not yet visible. This one's is over.
+            # Forks that were allowed may not be visible yet, so they are counted too. The last
+            # one of `parent` has ended, or it could not be asking again.
             self._forking = self._forking.intersection(members) - {parent}
             self._at_most = len(members) + len(self._forking)
             if self._at_most >= self.max_processes:
@@ -66,15 +61,15 @@ class Group:
         self._at_most += 1
         return True
 
-    def police(self, members: list[int]) -> None:
-        """The backstop for where the kernel enforces neither limit."""
+    def enforce_limits(self, members: list[int]) -> None:
+        """Enforce the limits on processes and memory, for platforms whose kernel does not."""
         if not self.gated and len(members) > self.max_processes:
-            self.offence = "processes"
+            self.exceeded = "processes"
             self.kill()
         for pid in members:
-            if _private_bytes(pid) > self.memory + _BASELINE:
-                self.offence = "memory"
-                kill(pid)
+            if _private_bytes(pid) > self.memory + _BASELINE_BYTES:
+                self.exceeded = "memory"
+                _kill(pid)
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
@@ -90,35 +85,12 @@ class Group:
                 self.gone = True
 
 
-def kill(pid: int) -> None:
-    with suppress(OSError):
-        os.kill(pid, signal.SIGKILL)
-
-
-def _private_bytes(pid: int) -> int:
-    import psutil
-
-    try:
-        sizes = psutil.Process(pid).memory_info()
-    except psutil.Error:
-        return 0
-    return int(sizes.rss - getattr(sizes, "shared", 0))
-
-
-Work = Callable[[list[int], socket.socket], NoReturn]
-"""What a worker does, given its descriptors and a line on which to send back its fork gate."""
-
-_CHILD_SUBREAPER = 36
-_GATED_TICK, _UNGATED_TICK = 0.5, 0.05
-_PATIENCE = 5.0
-
-
 class Supervisor:
     def __init__(self, host: socket.socket, work: Work) -> None:
         self._host, self._host_pid, self._work = host, os.getppid(), work
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}
-        self._groups: dict[socket.socket, Group] = {}
+        self._groups: dict[socket.socket, _ProcessGroup] = {}
         self._closing: set[socket.socket] = set()
         self._signals: dict[int, int] = {}
 
@@ -138,7 +110,7 @@ class Supervisor:
                     os.wait()
 
     def _loop(self) -> None:
-        policed = time.monotonic()
+        checked = time.monotonic()
         # A child that the host forked may hold its socket open, so the parent is watched too.
         while self._host.fileno() in self._handlers and os.getppid() == self._host_pid:
             gated = all(group.gated for group in self._groups.values())
@@ -149,9 +121,9 @@ class Supervisor:
                 self._poll.unregister(descriptor)  # To the back of the queue, so that none starves.
                 self._poll.register(descriptor, select.POLLIN)
                 handler(events)
-            if self._groups and time.monotonic() - policed >= tick:
-                self._police()
-                policed = time.monotonic()
+            if self._groups and time.monotonic() - checked >= tick:
+                self._enforce_limits()
+                checked = time.monotonic()
 
     def _watch(self, descriptor: int, handler: Callable[[int], None]) -> None:
         self._handlers[descriptor] = handler
@@ -175,116 +147,148 @@ class Supervisor:
         self._watch(woken, on_signal)
 
     def _spawn(self) -> None:
-        order, descriptors, _, _ = socket.recv_fds(self._host, SPAWN.size, 8)
-        if not order:
+        command, descriptors, _, _ = socket.recv_fds(self._host, SPAWN.size, 8)
+        if not command:
             self._unwatch(self._host.fileno())
             return
-        control, *given = descriptors
-        line = socket.socket(fileno=control)
+        control, given = socket.socket(fileno=descriptors[0]), descriptors[1:]
         try:
-            self._groups[line] = group = self._fork(given, *SPAWN.unpack(order))
+            self._groups[control] = group = self._fork(given, *SPAWN.unpack(command))
         except OSError:
-            line.close()
+            control.close()
             return
         finally:
             for descriptor in given:
                 os.close(descriptor)
-        self._watch(control, lambda _: self._obey(line))
-        self._report(line, group.leader, 0)
+        self._watch(control.fileno(), lambda _: self._on_command(control))
+        self._report(control, group.leader, 0)
 
-    def _fork(self, given: list[int], max_processes: int, memory: int) -> Group:
+    def _fork(self, given: list[int], max_processes: int, memory: int) -> _ProcessGroup:
         ours, theirs = socket.socketpair()
         with theirs:
             if (pid := os.fork()) == 0:
                 self._become_worker(given, theirs)
-        group = Group(pid, max_processes, memory)
-        with suppress(OSError):  # Both do this, so that the group exists whichever runs first.
+        group = _ProcessGroup(pid, max_processes, memory)
+        with suppress(OSError):  # Parent and child both do this, since either may run first.
             os.setpgid(pid, pid)
         self._watch(ours.fileno(), lambda _: self._take_gate(ours, group))
         return group
 
-    def _become_worker(self, given: list[int], line: socket.socket) -> NoReturn:
+    def _become_worker(self, given: list[int], gate_socket: socket.socket) -> NoReturn:
         try:
             os.setpgid(0, 0)
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             for descriptor in set(map(int, os.listdir("/dev/fd"))) - {0, 1, 2, *given}:
-                if descriptor != line.fileno():
+                if descriptor != gate_socket.fileno():
                     with suppress(OSError):
                         os.close(descriptor)
-            self._work(given, line)
+            self._work(given, gate_socket)
         except BaseException as error:  # noqa: BLE001 - it must never unwind into the supervisor.
             os.write(2, f"{type(error).__name__}: {error}\n".encode())
         finally:
             os._exit(1)
 
-    def _take_gate(self, line: socket.socket, group: Group) -> None:
-        self._unwatch(line.fileno())
-        with line:
-            for gate in socket.recv_fds(line, 1, 1)[1]:
+    def _take_gate(self, gate_socket: socket.socket, group: _ProcessGroup) -> None:
+        self._unwatch(gate_socket.fileno())
+        with gate_socket:
+            for gate in socket.recv_fds(gate_socket, 1, 1)[1]:
                 group.gated = True
-                self._watch(gate, self._gatekeeper(gate, group))
+                self._watch(gate, self._fork_handler(gate, group))
 
-    def _gatekeeper(self, gate: int, group: Group) -> Callable[[int], None]:
+    def _fork_handler(self, gate: int, group: _ProcessGroup) -> Callable[[int], None]:
         def on_fork(events: int) -> None:
             if not events & select.POLLIN:
                 self._unwatch(gate)
                 os.close(gate)
                 return
             with suppress(OSError):  # The process that asked has died.
-                ticket, pid = seccomp.next_fork(gate)
-                seccomp.answer_fork(gate, ticket, allowed=group.admit(pid))
+                request_id, pid = seccomp.next_fork(gate)
+                seccomp.answer_fork(gate, request_id, allowed=group.admit(pid))
 
         return on_fork
 
-    def _obey(self, line: socket.socket) -> None:
-        group, order = self._groups[line], b""
+    def _on_command(self, control: socket.socket) -> None:
+        """The host asks for a rollback or, by closing the socket, for the end of the jail."""
+        group, command = self._groups[control], b""
         with suppress(OSError):
-            order = line.recv(SPARE.size)
-        if len(order) < SPARE.size:
-            self._unwatch(line.fileno())
-            self._closing.add(line)
+            command = control.recv(ROLL_BACK.size)
+        if len(command) < ROLL_BACK.size:
+            self._unwatch(control.fileno())
+            self._closing.add(control)
             group.kill()
             self._reap()
             return
-        standby, worker = SPARE.unpack(order)
+        standby, worker = ROLL_BACK.unpack(command)
         spared = self._kill_all_but(group, standby)
-        offence, group.offence = OFFENCES.index(group.offence), ""
-        self._report(line, standby if spared else 0, self._signals.pop(worker, 0), offence)
+        exceeded, group.exceeded = LIMITS.index(group.exceeded), ""
+        self._report(control, standby if spared else 0, self._signals.pop(worker, 0), exceeded)
 
-    def _kill_all_but(self, group: Group, standby: int) -> bool:
-        deadline = time.monotonic() + _PATIENCE
+    def _kill_all_but(self, group: _ProcessGroup, standby: int) -> bool:
+        deadline = time.monotonic() + _KILL_SECONDS
         while (members := group.members()) not in ([], [standby]):
             if time.monotonic() > deadline:
                 group.kill()
                 return False
             for pid in set(members) - {standby}:
-                kill(pid)
+                _kill(pid)
             time.sleep(0.001)
             self._reap()
         return bool(members)
 
-    def _report(self, line: socket.socket, pid: int, ended_by: int, offence: int = 0) -> None:
+    def _report(self, control: socket.socket, pid: int, ended_by: int, exceeded: int = 0) -> None:
         with suppress(OSError):
-            line.send(REPORT.pack(pid, ended_by, offence))
+            control.send(REPORT.pack(pid, ended_by, exceeded))
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if os.WIFSIGNALED(ended[1]) and os.WTERMSIG(ended[1]) != signal.SIGKILL:
                     self._signals[ended[0]] = os.WTERMSIG(ended[1])
-        for line, group in list(self._groups.items()):
+        for control, group in list(self._groups.items()):
             group.check()
-            if group.gone and line in self._closing:
-                self._closing.remove(line)
-                del self._groups[line]
-                line.close()
+            if group.gone and control in self._closing:
+                self._closing.remove(control)
+                del self._groups[control]
+                control.close()
         if not self._groups:
             self._signals.clear()
 
-    def _police(self) -> None:
+    def _enforce_limits(self) -> None:
         self._reap()
-        everyone = census()
+        members = _process_groups()
         for group in self._groups.values():
             if not group.gone:
-                group.police(everyone.get(group.leader, []))
+                group.enforce_limits(members.get(group.leader, []))
+
+
+def _process_groups() -> dict[int, list[int]]:
+    """The id of every process on the machine, by process group."""
+    groups: dict[int, list[int]] = {}
+    for pid in _pids():
+        with suppress(OSError):
+            groups.setdefault(os.getpgid(pid), []).append(pid)
+    return groups
+
+
+def _pids() -> list[int]:
+    if os.path.isdir("/proc/self"):
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    import psutil
+
+    return psutil.pids()
+
+
+def _kill(pid: int) -> None:
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def _private_bytes(pid: int) -> int:
+    import psutil
+
+    try:
+        sizes = psutil.Process(pid).memory_info()
+    except psutil.Error:
+        return 0
+    return int(sizes.rss - getattr(sizes, "shared", 0))

@@ -86,7 +86,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 
 
 @cache
-def libc() -> ctypes.CDLL:
+def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
@@ -108,11 +108,11 @@ def number(name: str) -> int | None:
 
 
 def call(name: str, *arguments: Any) -> int:
-    return _checked(libc().syscall, number(name), *arguments)
+    return _checked(_libc().syscall, number(name), *arguments)
 
 
 def prctl(option: int, value: int) -> None:
-    _checked(libc().prctl, option, value, 0, 0, 0)
+    _checked(_libc().prctl, option, value, 0, 0, 0)
 
 
 def _checked(function: Any, *arguments: Any) -> int:

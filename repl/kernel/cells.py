@@ -14,48 +14,14 @@ from rlm_memory.repl.kernel.editing import UndoableRepl
 from rlm_memory.repl.result import CellResult
 from rlm_memory.repl.wire.values import encode
 
-_SESSION = 1
-_KEPT = 1000
-
-
-class _Entry(NamedTuple):
-    number: int
-    code: str
-    echo: str
-
-
-class CellHistory:
-    """Held in memory only, so that a purge has nothing to find."""
-
-    def __init__(self) -> None:
-        self._entries: deque[_Entry] = deque(maxlen=_KEPT)
-
-    def add(self, number: int, code: str, echo: str) -> None:
-        self._entries.append(_Entry(number, code, echo))
-
-    def select(self, asked: Mapping[str, Any]) -> list[list[Any]]:
-        """The rows that a `history_request` asks for."""
-        entries = list(self._entries)
-        if asked.get("hist_access_type") == "range":
-            start, stop = asked.get("start") or 0, asked.get("stop") or float("inf")
-            entries = [each for each in entries if start <= each.number < stop]
-        else:
-            pattern = asked.get("pattern") or "*"
-            entries = [each for each in entries if fnmatchcase(each.code, pattern)]
-            if asked.get("unique"):
-                entries = sorted({each.code: each for each in entries}.values())
-            entries = entries[-(asked.get("n") or _KEPT) :]
-        return [
-            [_SESSION, each.number, [each.code, each.echo] if asked.get("output") else each.code]
-            for each in entries
-        ]
-
-
-OURS = "rlm_memory"
+_METADATA_KEY = "rlm_memory"
 """A key in an `execute_request`'s metadata that asks for the whole result in the reply.
 
 Under it are `timeout`, `rich`, and `stream`, which sends printed text ahead on the shell channel.
 """
+
+_SESSION = 1
+_HISTORY_LENGTH = 1000
 
 _LANGUAGE = {
     "name": "python",
@@ -85,7 +51,7 @@ class Cells:
         self._repl = repl
         self._banner = banner
         self._as_html = as_html
-        self._history = CellHistory()
+        self._history = _CellHistory()
         self._cancelled: deque[str] = deque(maxlen=256)
         self._lock = threading.RLock()
 
@@ -96,7 +62,7 @@ class Cells:
         self.enforce()
 
     def enforce(self) -> None:
-        """Called again and again: an interrupt does nothing until the cell has really begun."""
+        """Interrupt a cancelled cell. Call it often: it has no effect before the cell begins."""
         with self._lock:
             if self.running in self._cancelled:
                 self._repl().interrupt()
@@ -114,8 +80,8 @@ class Cells:
 
     def execute(self, request: KernelRequest) -> Content:
         code, silent = str(request.content["code"]), request.content.get("silent", False)
-        subject = None if OURS in request.metadata else editing.asked_about(code)
-        # Help is no cell of the sandbox's, whose tracebacks must keep to the prompts' numbers.
+        subject = None if _METADATA_KEY in request.metadata else editing.asked_about(code)
+        # `name?` runs no cell, so counting it would put prompts and tracebacks out of step.
         counted = not (silent or subject) and request.content.get("store_history", True)
         self.count += bool(counted)
         if not silent:
@@ -125,14 +91,14 @@ class Cells:
         if subject:
             page = {"text/plain": self._help(subject) or f"There is no `{subject}`."}
             return reply | {"payload": [{"source": "page", "data": page, "start": 0}]}
-        if OURS not in request.metadata:
+        if _METADATA_KEY not in request.metadata:
             code = editing.without_inline_magic(code)
-        options = request.metadata.get(OURS, {"rich": not silent and "table"})
+        options = request.metadata.get(_METADATA_KEY, {"rich": not silent and "table"})
         result = self._run(request, code, options, show=not silent)
         if counted:
             self._history.add(self.count, code, result.echo)
-        if OURS in request.metadata:
-            reply[OURS] = {"result": result.to_dict(), "value": encode(result.value, repr)}
+        if _METADATA_KEY in request.metadata:
+            reply[_METADATA_KEY] = {"result": result.to_dict(), "value": encode(result.value, repr)}
         if not result.ok:
             return reply | {"status": "error"} | outputs.failure(result)
         for name, expression in (request.content.get("user_expressions") or {}).items():
@@ -200,3 +166,36 @@ class Cells:
             for output in outputs.outputs(result, "".join(streamed), self.count, self._as_html):
                 self._channels.publish(*output, request)
         return result
+
+
+class _HistoryEntry(NamedTuple):
+    number: int
+    code: str
+    echo: str
+
+
+class _CellHistory:
+    """Held in memory only, so that a purge has nothing to find."""
+
+    def __init__(self) -> None:
+        self._entries: deque[_HistoryEntry] = deque(maxlen=_HISTORY_LENGTH)
+
+    def add(self, number: int, code: str, echo: str) -> None:
+        self._entries.append(_HistoryEntry(number, code, echo))
+
+    def select(self, asked: Mapping[str, Any]) -> list[list[Any]]:
+        """The rows that a `history_request` asks for."""
+        entries = list(self._entries)
+        if asked.get("hist_access_type") == "range":
+            start, stop = asked.get("start") or 0, asked.get("stop") or float("inf")
+            entries = [each for each in entries if start <= each.number < stop]
+        else:
+            pattern = asked.get("pattern") or "*"
+            entries = [each for each in entries if fnmatchcase(each.code, pattern)]
+            if asked.get("unique"):
+                entries = sorted({each.code: each for each in entries}.values())
+            entries = entries[-(asked.get("n") or _HISTORY_LENGTH) :]
+        return [
+            [_SESSION, each.number, [each.code, each.echo] if asked.get("output") else each.code]
+            for each in entries
+        ]

@@ -9,9 +9,16 @@ from typing import Literal, Protocol
 
 from rlm_memory.repl.result import CellResult, Completion
 
+_DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
+_QUESTION = re.compile(rf"\?\??({_DOTTED})|({_DOTTED})\?\??")
+_INLINE = re.compile(r"^%matplotlib(?: +inline)? *$", re.MULTILINE)
+_STRING = re.compile(r"""'[^'\n]*'|"[^"\n]*\"""")
+_NEAR = 2000
+_LONGEST = 200_000
+
 
 class ReplLike(Protocol):
-    """As `Sandbox` has them."""
+    """The methods of `Sandbox` that a front end uses."""
 
     def run(
         self,
@@ -31,14 +38,6 @@ class ReplLike(Protocol):
 
 class UndoableRepl(ReplLike, Protocol):
     def undo(self) -> int: ...
-
-
-_DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
-_QUESTION = re.compile(rf"\?\??({_DOTTED})|({_DOTTED})\?\??")
-_INLINE = re.compile(r"^%matplotlib(?: +inline)? *$", re.MULTILINE)
-_STRING = re.compile(r"""'[^'\n]*'|"[^"\n]*\"""")
-_NEAR = 2000
-_LONGEST = 200_000
 
 
 def asked_about(code: str) -> str | None:

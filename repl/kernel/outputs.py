@@ -19,7 +19,7 @@ _CONTROL = re.compile(r"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\
 
 
 def inert(text: str) -> str:
-    """`text` with colours at most, since a front end may be a terminal."""
+    """`text` without control codes other than colours, since a front end may be a terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 

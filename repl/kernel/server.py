@@ -18,7 +18,7 @@ _ABORTED = {"status": "aborted"}
 _TICK_MS = 200
 _BUSY_TICK_MS = 50
 # How long after a failed cell the rest of a "run all" may still be arriving.
-_STRAGGLERS_MS = 50
+_LATE_REQUEST_MS = 50
 
 
 class Kernel:
@@ -67,7 +67,7 @@ class Kernel:
             control.join()
 
     def turn_away(self) -> None:
-        """Tell those who wrote too late that nothing of theirs was run."""
+        """Answer the requests that came after the kernel stopped, saying that they did not run."""
         while self._waiting():
             if request := self._channels.receive(self._channels.shell):
                 self._channels.reply(request, _ABORTED)
@@ -137,7 +137,7 @@ class Kernel:
         return reply
 
     def _waiting(self) -> bool:
-        return bool(self._channels.shell.poll(_STRAGGLERS_MS))
+        return bool(self._channels.shell.poll(_LATE_REQUEST_MS))
 
     def _interrupt(self, request: KernelRequest) -> Content:
         self._cells.cancel(request.content.get("msg_id"))

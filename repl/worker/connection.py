@@ -15,6 +15,10 @@ from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import HEADER, Message, frame
 from rlm_memory.repl.wire.values import decode, plain
 
+_SHOWN_FIELDS = (
+    "id key created_at type speaker session_id importance tags pool project metadata content"
+)
+
 
 class HostConnection:
     def __init__(self, descriptor: int) -> None:
@@ -50,26 +54,6 @@ class HostConnection:
         return data
 
 
-def open_output() -> TextIO:
-    """Each line goes to the host at once, so a cell that is killed loses none."""
-    return open(1, "w", 1, "utf-8", "backslashreplace", "\n", closefd=False)
-
-
-def _rebuilt(name: str, text: str) -> Exception:
-    kind = getattr(errors, name, None) or getattr(builtins, name, None)
-    if isinstance(kind, type) and issubclass(kind, Exception) and kind is not MemoryError:
-        try:
-            return kind(text)
-        except TypeError:  # It takes more than a message.
-            pass
-    return RuntimeError(f"{name}: {text}")
-
-
-_WORTH_SHOWING = (
-    "id key created_at type speaker session_id importance tags pool project metadata content"
-)
-
-
 class MemoryRow(dict[str, Any]):
     """One memory. Its fields read as `m.content` or as `m["content"]`."""
 
@@ -79,7 +63,7 @@ class MemoryRow(dict[str, Any]):
         return self[name]
 
     def __repr__(self) -> str:
-        fields = {name: self.get(name) for name in _WORTH_SHOWING.split()}
+        fields = {name: self.get(name) for name in _SHOWN_FIELDS.split()}
         return repr({k: plain(v) for k, v in fields.items() if v not in (None, [], {})})
 
 
@@ -94,6 +78,21 @@ def to_value(reply: Message) -> Any:
     if shape == "columns":
         return pd.DataFrame({name: _column(name, items) for name, items in value.items()})
     return MemoryRow(value) if shape == "record" else value
+
+
+def open_output() -> TextIO:
+    """Each line goes to the host at once, so a cell that is killed loses none."""
+    return open(1, "w", 1, "utf-8", "backslashreplace", "\n", closefd=False)
+
+
+def _rebuilt(name: str, text: str) -> Exception:
+    kind = getattr(errors, name, None) or getattr(builtins, name, None)
+    if isinstance(kind, type) and issubclass(kind, Exception) and kind is not MemoryError:
+        try:
+            return kind(text)
+        except TypeError:  # It takes more than a message.
+            pass
+    return RuntimeError(f"{name}: {text}")
 
 
 def _column(name: str, items: list[Any]) -> "pd.Series[Any]":

@@ -10,8 +10,44 @@ import pandas as pd
 from rlm_memory.env.filters import Filters
 from rlm_memory.errors import InputError
 
+# Patterns on which Arrow's engine, many times faster, finds at least all that Python's does.
+_PLAIN = re.compile(r"(?:[\w |.,'\"@#:/-]|\((?!\?)|\)|\\b(?![*+?])|(?<![*+?])[*+?])*")
+_ARROW_FROM_ROWS, _LONGEST_WORD = 2_000, 20
 
-def narrowed(frame: Any, criteria: dict[str, Any]) -> pd.DataFrame:
+
+def grep(pattern: Any, data: Any, case: bool, width: int, **filters: Any) -> pd.DataFrame:
+    regex = _compiled(pattern, case)
+    if data is None:
+        raise InputError("this REPL has no store and no context; write grep(pattern, data)")
+    if filters:
+        data = _filtered(data, filters)
+    if isinstance(data, str):
+        return pd.DataFrame(_matches(regex, data, width), columns=["line", "offset", "snippet"])
+    if isinstance(data, pd.DataFrame) and "content" not in data and {"path", "text"} <= {*data}:
+        files = zip(data["path"], data["text"], strict=True)
+        found = [(path, *match) for path, text in files for match in _matches(regex, text, width)]
+        return pd.DataFrame(found, columns=["path", "line", "offset", "snippet"])
+    frame = _as_frame(data)
+    texts = row_texts(frame).reset_index(drop=True)
+    if len(texts) > _ARROW_FROM_ROWS and isinstance(pattern, str) and _PLAIN.fullmatch(pattern):
+        texts = texts[texts.str.contains(pattern.replace(r"\b", ""), case=case)]
+    texts = texts.dropna()
+    searched = enumerate(map(regex.search, texts.tolist()))
+    snippets = {place: _snippet(match, width) for place, match in searched if match}
+    rows: pd.DataFrame = frame.iloc[texts.index.to_numpy()[np.array(list(snippets), int)]]
+    return rows.assign(snippet=pd.array(list(snippets.values()), dtype="str"))
+
+
+def row_texts(frame: pd.DataFrame) -> "pd.Series[str]":
+    """Each row's text: its `content` or `text`, or else all of its values."""
+    for name in ("content", "text"):
+        if name in frame:
+            return frame[name].astype("str")
+    joined = (" ".join(map(str, row)) for row in frame.itertuples(index=False, name=None))
+    return pd.Series(joined, index=frame.index, dtype="str")
+
+
+def _filtered(frame: Any, criteria: dict[str, Any]) -> pd.DataFrame:
     if not (isinstance(frame, pd.DataFrame) and "user_id" in frame):
         raise InputError("filters need whole memories; filter other data with pandas first")
     user = frame["user_id"].iloc[0] if len(frame) else criteria.get("user_id", "")
@@ -38,43 +74,6 @@ def _conditions(frame: pd.DataFrame, filters: Filters) -> Iterator["pd.Series[An
         yield frame["tags"].map(set(filters.tags).issubset)
     if wanted := filters.metadata.items():
         yield frame["metadata"].map(lambda own: all(own.get(k) == v for k, v in wanted))
-
-
-# Patterns on which Arrow's engine, many times faster, finds at least all that Python's does.
-_PLAIN = re.compile(r"(?:[\w |.,'\"@#:/-]|\((?!\?)|\)|\\b(?![*+?])|(?<![*+?])[*+?])*")
-_WORTH_A_FIRST_PASS, _LONGEST_WORD = 2_000, 20
-
-
-def grep(pattern: Any, data: Any, case: bool, width: int, **filters: Any) -> pd.DataFrame:
-    regex = _compiled(pattern, case)
-    if data is None:
-        raise InputError("this REPL has no store and no context; write grep(pattern, data)")
-    if filters:
-        data = narrowed(data, filters)
-    if isinstance(data, str):
-        return pd.DataFrame(_matches(regex, data, width), columns=["line", "offset", "snippet"])
-    if isinstance(data, pd.DataFrame) and "content" not in data and {"path", "text"} <= {*data}:
-        files = zip(data["path"], data["text"], strict=True)
-        found = [(path, *match) for path, text in files for match in _matches(regex, text, width)]
-        return pd.DataFrame(found, columns=["path", "line", "offset", "snippet"])
-    frame = _as_frame(data)
-    texts = row_texts(frame).reset_index(drop=True)
-    if len(texts) > _WORTH_A_FIRST_PASS and isinstance(pattern, str) and _PLAIN.fullmatch(pattern):
-        texts = texts[texts.str.contains(pattern.replace(r"\b", ""), case=case)]
-    texts = texts.dropna()
-    searched = enumerate(map(regex.search, texts.tolist()))
-    snippets = {place: _snippet(match, width) for place, match in searched if match}
-    rows: pd.DataFrame = frame.iloc[texts.index.to_numpy()[np.array(list(snippets), int)]]
-    return rows.assign(snippet=pd.array(list(snippets.values()), dtype="str"))
-
-
-def row_texts(frame: pd.DataFrame) -> "pd.Series[str]":
-    """Each row's text: its `content` or `text`, or else all of its values."""
-    for name in ("content", "text"):
-        if name in frame:
-            return frame[name].astype("str")
-    joined = (" ".join(map(str, row)) for row in frame.itertuples(index=False, name=None))
-    return pd.Series(joined, index=frame.index, dtype="str")
 
 
 def _compiled(pattern: Any, case: bool) -> re.Pattern[str]:

@@ -1,8 +1,9 @@
-"""What restricted code may import and reach. Each refusal says what to write instead.
+"""The RestrictedPython layer: what a cell may import and reach, and what to write instead.
 
 This layer is for early, readable refusals. The jail is the boundary, and does not rely on it.
 """
 
+import ast
 import builtins
 import io
 import sys
@@ -10,9 +11,13 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
+from RestrictedPython import RestrictingNodeTransformer
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
 from rlm_memory.errors import PermissionDeniedError
+
+ATTRIBUTE_GUARD = "<attribute>"
+"""The name under which compiled code finds `attribute`. No cell can spell it, or shadow it."""
 
 PLOTTING = ("matplotlib", "mpl_toolkits")
 MODULES = frozenset(
@@ -61,6 +66,98 @@ _REFUSED_ATTRIBUTES = INSPECT_ATTRIBUTES | {
     *("__getattribute__", "__reduce__", "__reduce_ex__", "__loader__", "__spec__", "__import__"),
 }
 
+# Stock RestrictedPython refuses these, or rewrites them to call guards that we have no use for.
+# A node that is neither here nor known to it, as from a newer Python, stays refused.
+_ORDINARY = (
+    "AnnAssign Assign AsyncFor AsyncFunctionDef AsyncWith AugAssign Await ClassDef Constant "
+    "ExceptHandler For FunctionDef Import ImportFrom Lambda Match MatchAs MatchOr "
+    "MatchSequence MatchSingleton MatchStar Module NamedExpr Nonlocal ParamSpec Subscript TryStar "
+    "TypeAlias TypeVar TypeVarTuple With comprehension match_case"
+)
+
+
+class CellPolicy(RestrictingNodeTransformer):  # type: ignore[misc]
+    """Refuses names at compile time, and routes each attribute that is read through `attribute`."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in ("__builtins__", "__import__"):
+            self.error(node, f"`{node.id}` is not available in the sandbox. Use `import` itself.")
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self._check(node)
+        # The compiler mangles `self.__private`, which it could not do to a string.
+        private = node.attr.startswith("__") and not node.attr.endswith("__")
+        if private or not isinstance(node.ctx, ast.Load):
+            return node
+        guard, name = ast.Name(ATTRIBUTE_GUARD, ast.Load()), ast.Constant(node.attr)
+        call = ast.Call(guard, [node.value, name], [])
+        for new in (guard, name, call):
+            ast.copy_location(new, node)
+        return call
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        """A module cannot be called, so a method call needs no guard and keeps its speed."""
+        if not isinstance(method := node.func, ast.Attribute):
+            self.node_contents_visit(node)
+            return node
+        self._check(method)
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
+        """A pattern may hold no call, so its dotted names are checked and not guarded."""
+        self._refuse(
+            node, [part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute)]
+        )
+        return node
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.AST:
+        self._refuse(node, node.kwd_attrs)
+        self.visit_MatchValue(ast.copy_location(ast.MatchValue(node.cls), node))
+        for pattern in (*node.patterns, *node.kwd_patterns):
+            self.visit(pattern)
+        return node
+
+    def visit_MatchMapping(self, node: ast.MatchMapping) -> ast.AST:
+        for pattern in (*map(ast.MatchValue, node.keys), *node.patterns):
+            self.visit(ast.copy_location(pattern, node))
+        return node
+
+    def _check(self, node: ast.Attribute) -> None:
+        self._refuse(node, [node.attr])
+        node.value = self.visit(node.value)
+
+    def _refuse(self, node: ast.AST, attributes: list[str]) -> None:
+        for refusal in filter(None, map(attribute_refusal, attributes)):
+            self.error(node, refusal)
+
+
+def _visit_ordinary(policy: CellPolicy, node: ast.AST) -> Any:
+    return policy.node_contents_visit(node)
+
+
+for _name in _ORDINARY.split():
+    setattr(CellPolicy, f"visit_{_name}", _visit_ordinary)
+
+
+def restricted_builtins() -> dict[str, Any]:
+    hidden = ("__loader__", "__spec__", "copyright", "credits", "license")
+    names = {name: value for name, value in vars(builtins).items() if name not in hidden}
+    names |= {name: _refusing(name) for name in _REFUSED_BUILTINS}
+    return names | {"__import__": _import, "getattr": _getattr, "vars": _vars}
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """Every `owner.name` that is not called comes here, so that no module hands out another."""
+    value = getattr(owner, name)
+    if type(value) is ModuleType and not _allowed(value.__name__):
+        raise PermissionDeniedError(_module_refusal(value.__name__))
+    if name == "__dict__" and isinstance(owner, ModuleType | type):
+        return {key: item for key, item in value.items() if _harmless(key, item)}
+    return value
+
 
 def attribute_refusal(name: str) -> str | None:
     if name in _REFUSED_ATTRIBUTES:
@@ -68,7 +165,7 @@ def attribute_refusal(name: str) -> str | None:
     return None
 
 
-class _Part(ModuleType):
+class _PartialModule(ModuleType):
     """The harmless names of a module that also has others."""
 
     def __init__(self, module: ModuleType, names: str, advice: str) -> None:
@@ -83,9 +180,11 @@ class _Part(ModuleType):
         vars(self).update(__getattr__=read, __dir__=lambda: allowed, __all__=allowed)
 
 
-_PARTS = {
-    "io": _Part(io, "StringIO BytesIO TextIOWrapper SEEK_SET SEEK_CUR SEEK_END", _NO_FILES),
-    "sys": _Part(
+_PARTIAL_MODULES = {
+    "io": _PartialModule(
+        io, "StringIO BytesIO TextIOWrapper SEEK_SET SEEK_CUR SEEK_END", _NO_FILES
+    ),
+    "sys": _PartialModule(
         sys,
         "exit stdout stderr maxsize float_info version version_info platform byteorder intern "
         "getsizeof exc_info exception getrecursionlimit setrecursionlimit set_int_max_str_digits",
@@ -110,8 +209,8 @@ def _import(name: str, _: Any = None, __: Any = None, fromlist: Any = (), level:
         # a statement never does, and takes the module from sys.modules.
         builtins.__import__(name)
         return None
-    if name in _PARTS:
-        return _PARTS[name]
+    if name in _PARTIAL_MODULES:
+        return _PARTIAL_MODULES[name]
     wanted = [f"{name}.{each}" for each in fromlist or ()]
     if level or not (_allowed(name) or (wanted and all(map(_allowed, wanted)))):
         raise ImportError(_module_refusal(name))
@@ -120,16 +219,6 @@ def _import(name: str, _: Any = None, __: Any = None, fromlist: Any = (), level:
         if hasattr(module, each):
             _getattr(module, each)
     return module
-
-
-def attribute(owner: Any, name: str) -> Any:
-    """Every `owner.name` that is not called comes here, so that no module hands out another."""
-    value = getattr(owner, name)
-    if type(value) is ModuleType and not _allowed(value.__name__):
-        raise PermissionDeniedError(_module_refusal(value.__name__))
-    if name == "__dict__" and isinstance(owner, ModuleType | type):
-        return {key: item for key, item in value.items() if _harmless(key, item)}
-    return value
 
 
 def _harmless(name: str, value: Any) -> bool:
@@ -156,10 +245,3 @@ def _refusing(name: str) -> Callable[..., NoReturn]:
         raise PermissionDeniedError(f"`{name}` is not available in the sandbox. {_INSTEAD[name]}")
 
     return refuse
-
-
-def restricted_builtins() -> dict[str, Any]:
-    hidden = ("__loader__", "__spec__", "copyright", "credits", "license")
-    names = {name: value for name, value in vars(builtins).items() if name not in hidden}
-    names |= {name: _refusing(name) for name in _REFUSED_BUILTINS}
-    return names | {"__import__": _import, "getattr": _getattr, "vars": _vars}

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from rlm_memory.repl.reference import Name
+from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import Message
 from rlm_memory.repl.wire.values import encode
 from rlm_memory.repl.worker import compiling, introspection, plots, render, tracebacks
 from rlm_memory.repl.worker.connection import HostConnection, open_output, to_value
-from rlm_memory.repl.worker.keeping import cited_ids
+from rlm_memory.repl.worker.keeping import cited_ids, entry
 from rlm_memory.repl.worker.live import TABLES, LiveTables
 from rlm_memory.repl.worker.namespace import Namespace, blank_answer
 from rlm_memory.repl.worker.toolkit import Toolkit
@@ -23,13 +23,15 @@ class _Finished(BaseException):
 
 
 class Interpreter:
-    def __init__(self, line: HostConnection, setup: Message) -> None:
-        self.line = line
+    def __init__(self, host: HostConnection, setup: Message) -> None:
+        self._host = host
         self._restricted: bool = setup["restricted"]
         self.namespace = Namespace(restricted=self._restricted)
-        self._reference = {entry["name"]: Name(**entry) for entry in setup["names"]}
+        self._reference: dict[str, list[str]] = setup["names"]
+        """The signature and the docstring of each name that this REPL offers."""
+        self._contents: str = setup["contents"]
         self._table_names = TABLES if "memories" in self._reference else ()
-        self._tables = LiveTables(line, self.namespace.variables)
+        self._tables = LiveTables(host, self.namespace.variables)
         self._absent: dict[str, str] = setup["absent"]
         self._outcome: Message = {}
         self._rich: bool | str = False
@@ -59,14 +61,17 @@ class Interpreter:
             self._outcome.update(
                 status="error", finished=False, error=tracebacks.explain(error, known, self._absent)
             )
-        self._tidy_up()
+        self._end_request()
         return self._outcome
 
     def finish(self, value: Any) -> NoReturn:
         """The first call decides, even if a bare `except` swallows it."""
         if not self._outcome.get("finished"):
-            self._settle(value)
+            self._set_final(value)
         raise _Finished
+
+    def keep(self, value: Any, note: str | None) -> None:
+        self._host.call("<keep>", entry(value, note), {})
 
     def lookup(self, name: str) -> Any:
         if name in self._table_names:
@@ -86,7 +91,7 @@ class Interpreter:
 
     def help(self, subject: Any) -> str:
         if subject is None:
-            return introspection.contents(self._reference.values())
+            return self._contents
         for name in self._table_names:
             if subject is self.namespace.variables.get(name):
                 subject = name
@@ -94,11 +99,11 @@ class Interpreter:
         if name in self._reference and (
             name is subject or subject == self.namespace.helpers.get(name)
         ):
-            return introspection.entry(self._reference[name])
+            return "\n".join(self._reference[name])
         if isinstance(subject, str):
             with suppress(LookupError):
                 return introspection.document(subject, self._resolve(subject))
-            return introspection.unknown(subject, self._reference)
+            return f"There is no {subject!r:.80}. {suggest(subject, self._reference)}"
         return introspection.document(name or type(subject).__name__, subject)
 
     def _on_run(self, source: str, number: int, rich: bool | str) -> None:
@@ -124,7 +129,7 @@ class Interpreter:
         self._outcome["images"] = plots.collect()
 
     def _on_fetch(self, name: str) -> None:
-        self._settle(self.lookup(name))
+        self._set_final(self.lookup(name))
 
     def _on_describe(self) -> None:
         own = {k: v for k, v in self.namespace.own().items() if k not in self._table_names}
@@ -138,7 +143,7 @@ class Interpreter:
 
     def _on_inspect(self, name: str) -> None:
         if name in self._reference:
-            self._outcome["value"] = introspection.entry(self._reference[name])
+            self._outcome["value"] = "\n".join(self._reference[name])
             return
         with suppress(LookupError):
             self._outcome["value"] = introspection.document(name, self._resolve(name))
@@ -158,10 +163,10 @@ class Interpreter:
             if content is None or (isinstance(content, str) and not content):
                 self._outcome["notes"].append('`answer` is ready but empty; set answer["content"]')
                 return
-            self._settle(content)
+            self._set_final(content)
         answer.update(blank_answer())
 
-    def _settle(self, value: Any) -> None:
+    def _set_final(self, value: Any) -> None:
         tree = encode(value, repr)
         shown = render.echo(render.Verbatim(value) if isinstance(value, str) else value)
         self._outcome.update(finished=True, final=tree, ids=cited_ids(value), echo=shown)
@@ -181,16 +186,16 @@ class Interpreter:
         def stub(*args: Any, **kwargs: Any) -> Any:
             self._stdout.flush()
             encoded = {key: encode(value) for key, value in kwargs.items()}
-            reply = self.line.call(name, [encode(each) for each in args], encoded)
+            reply = self._host.call(name, [encode(each) for each in args], encoded)
             if reply["wrote"]:
                 self._tables.written()
             return to_value(reply)
 
         stub.__name__ = stub.__qualname__ = name
-        stub.__doc__ = self._reference[name].doc if name in self._reference else None
+        stub.__doc__ = self._reference[name][1] if name in self._reference else None
         return stub
 
-    def _tidy_up(self) -> None:
+    def _end_request(self) -> None:
         if self._stdout.closed:
             self._stdout = open_output()
         sys.stdout = sys.stderr = self._stdout

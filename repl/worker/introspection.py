@@ -7,34 +7,16 @@ import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
-from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
-from rlm_memory.errors import suggest
-from rlm_memory.repl.reference import Name
 from rlm_memory.repl.worker.guards import attribute_refusal
 
 _COLUMN = re.compile(r"([\w.]+)(?:\[\[?|\.\w+\(\[?)(?:['\"][^'\"]*['\"],\s*)*['\"]([^'\"]*)\Z")
 _DOTTED = re.compile(r"(?:([^\W\d][\w.]*)\.)?(\w*)\Z")
 _LONGEST_DOC, _MOST_VARIABLES, _MOST_COLUMNS, _LOOK_BACK = 2_500, 60, 40, 200
 _MOST_LABELS = 10
-
-
-def contents(names: Iterable[Name]) -> str:
-    lines = []
-    for group, members in groupby(names, lambda name: name.group):
-        lines += [f"# {group}", *(f"{name.signature}: {name.summary}" for name in members)]
-    return "\n".join([*lines, "help(name) says more."])
-
-
-def entry(name: Name) -> str:
-    return f"{name.signature}\n{name.doc}"
-
-
-def unknown(name: str, known: Iterable[str]) -> str:
-    return f"There is no {name!r:.80}. {suggest(name, known)}"
 
 
 def document(name: str, value: Any) -> str:
@@ -74,21 +56,6 @@ def profile(memories: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
-def _shape(value: Any) -> str:
-    kind = type(value).__name__
-    if isinstance(value, pd.DataFrame):
-        columns = ", ".join(str(name)[:40] for name in value.columns[:_MOST_COLUMNS])
-        return f"DataFrame of {len(value):,} rows ({columns})"
-    if isinstance(value, str):
-        return f"str of {len(value):,} characters in {value.count(chr(10)) + 1:,} lines"
-    if isinstance(value, list | tuple) and value and all(type(item) is str for item in value):
-        return f"{kind} of {len(value):,} str, {sum(map(len, value)):,} characters in all"
-    if isinstance(value, Sized):
-        with suppress(TypeError, OverflowError):
-            return f"{kind} of {len(value):,} items"
-    return kind
-
-
 def resolve(dotted: str, names: Mapping[str, Any]) -> Any:
     """Raises `LookupError`."""
     first, *rest = dotted.split(".")
@@ -113,6 +80,21 @@ def complete(code: str, names: Iterable[str], find: Callable[[str], Any]) -> lis
             private = dotted[2].startswith("_")
             return _starting_with(dotted[2], [o for o in options if private or o[:1] != "_"])
     return [[], 0]
+
+
+def _shape(value: Any) -> str:
+    kind = type(value).__name__
+    if isinstance(value, pd.DataFrame):
+        columns = ", ".join(str(name)[:40] for name in value.columns[:_MOST_COLUMNS])
+        return f"DataFrame of {len(value):,} rows ({columns})"
+    if isinstance(value, str):
+        return f"str of {len(value):,} characters in {value.count(chr(10)) + 1:,} lines"
+    if isinstance(value, list | tuple) and value and all(type(item) is str for item in value):
+        return f"{kind} of {len(value):,} str, {sum(map(len, value)):,} characters in all"
+    if isinstance(value, Sized):
+        with suppress(TypeError, OverflowError):
+            return f"{kind} of {len(value):,} items"
+    return kind
 
 
 def _starting_with(typed: str, options: list[str]) -> list[Any]:

@@ -13,8 +13,8 @@ TABLES = ("memories", "sessions")
 
 
 class LiveTables:
-    def __init__(self, line: HostConnection, variables: dict[str, Any]) -> None:
-        self._line, self._variables = line, variables
+    def __init__(self, host: HostConnection, variables: dict[str, Any]) -> None:
+        self._host, self._variables = host, variables
         self._replica = Replica()
         self._sessions: tuple[Any, pd.DataFrame] | None = None
         self._revision: Any = None
@@ -26,7 +26,7 @@ class LiveTables:
         self._stale = set(TABLES)
 
     def prepare(self, words: frozenset[str]) -> None:
-        """Get ready what a cell names in a way that the compiler cannot follow."""
+        """Load what a cell names only in a string or an attribute, as in `query('@sessions')`."""
         self._replica.decode(*words.intersection(JSON_COLUMNS))
         for name in words.intersection(TABLES):
             self.refresh(name)
@@ -76,14 +76,14 @@ class LiveTables:
         return frame
 
     def _memories(self) -> pd.DataFrame:
-        reply = self._line.call("<memories>", [self._replica.position], {})
+        reply = self._host.call("<memories>", [self._replica.position], {})
         update, pending = reply["value"]
         self._replica.apply(Update(*update), reply["descriptor"])
         return self._replica.frame(pending)
 
     def _all_sessions(self) -> pd.DataFrame:
         if self._revision is None or not self._sessions or self._sessions[0] != self._revision:
-            self._sessions = self._revision, to_value(self._line.call("<sessions>", [], {}))
+            self._sessions = self._revision, to_value(self._host.call("<sessions>", [], {}))
         return copying_on_write(self._sessions[1])
 
 

@@ -60,7 +60,7 @@ class Namespace:
         self.helpers: dict[str, Callable[..., Any]] = {}
         self.builtins = guards.restricted_builtins() if restricted else dict(vars(builtins))
         self.builtins |= _IMPORTED
-        self.builtins[compiling.ATTRIBUTE_GUARD] = guards.attribute
+        self.builtins[guards.ATTRIBUTE_GUARD] = guards.attribute
         self.builtins[compiling.CALLABLE] = self._callable
         self.variables |= {"__builtins__": self.builtins, "answer": blank_answer()}
         self._context: list[Any] = []

@@ -17,16 +17,38 @@ _MOST_FIGURES = 20
 _drawn: list[str] = []
 
 
+def install() -> None:
+    sys.meta_path.insert(0, _BeforeMatplotlib())
+
+
+def collect() -> list[str]:
+    """The cell's figures, as PNG in base 64."""
+    _show()
+    return list(_drawn)
+
+
+def discard() -> None:
+    _drawn.clear()
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
+def is_drawing(value: Any) -> bool:
+    """Whether `value` is only what a plotting call returns, and so not worth echoing."""
+    first = value[0] if type(value) is list and value else value
+    if not type(first).__module__.startswith("matplotlib."):
+        return False
+    if type(value).__name__ == "Figure" and not _is_open(value):
+        _draw(value)
+    return True
+
+
 class _BeforeMatplotlib:
-    """An import hook that finds nothing, and only clears the way."""
+    """An import hook that prepares the jail for matplotlib, and leaves the importing to Python."""
 
     def find_spec(self, name: str, *_: Any) -> None:
         if name == "matplotlib" and (spec := PathFinder.find_spec(name)) and spec.origin:
             _prepare(os.path.dirname(spec.origin))
-
-
-def install() -> None:
-    sys.meta_path.insert(0, _BeforeMatplotlib())
 
 
 def _prepare(package: str) -> None:
@@ -63,28 +85,6 @@ def _draw(figure: Any) -> None:
         _drawn.append(base64.b64encode(image.getvalue()).decode())
 
 
-def is_drawing(value: Any) -> bool:
-    """Whether `value` is only what a plotting call returns, and so not worth echoing."""
-    first = value[0] if type(value) is list and value else value
-    if not type(first).__module__.startswith("matplotlib."):
-        return False
-    if type(value).__name__ == "Figure" and not _is_open(value):
-        _draw(value)
-    return True
-
-
 def _is_open(figure: Any) -> bool:
     pyplot = sys.modules.get("matplotlib.pyplot")
     return bool(pyplot and any(pyplot.figure(n) is figure for n in pyplot.get_fignums()))
-
-
-def collect() -> list[str]:
-    """The cell's figures, as PNG in base 64."""
-    _show()
-    return list(_drawn)
-
-
-def discard() -> None:
-    _drawn.clear()
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
-        pyplot.close("all")

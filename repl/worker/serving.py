@@ -15,79 +15,17 @@ import numpy as np
 
 from rlm_memory.errors import SandboxError
 from rlm_memory.repl.jail import layers, probe
-from rlm_memory.repl.wire import messages
+from rlm_memory.repl.wire import bulk
 from rlm_memory.repl.wire.messages import Message
 from rlm_memory.repl.wire.values import decode
 from rlm_memory.repl.worker.connection import HostConnection
 from rlm_memory.repl.worker.interpreter import Interpreter
 
-_TRIES, _PAUSE = 2_000, 0.002
-# `os.fork` would reseed `random` and run other hooks, and a standby must be an exact copy. They
-# exist for the sake of other threads, and a worker has none.
+_FORK_TRIES, _FORK_PAUSE = 2_000, 0.002
+# A standby must be an exact copy, but `os.fork` runs hooks, one of which reseeds `random`. Skipping
+# them is safe, since the others only repair what threads leave behind, and a worker has none.
 _libc_fork = ctypes.PyDLL(None, use_errno=True).fork
-
-
-class Standby:
-    def __init__(self, line: HostConnection, wake: int) -> None:
-        self._line, self._wake = line, socket.socket(fileno=wake)
-        self._dismiss: int | None = None
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-
-    def renew(self) -> int:
-        """Replace the standby, and return its id, or 0 if the machine will not fork.
-
-        This returns in the standby too, if it is ever woken: it is then the worker.
-        """
-        woken = False
-        while True:
-            dismissed, dismiss = os.pipe()
-            pid = _fork()
-            if pid != 0:
-                os.close(dismissed)
-                if not woken:
-                    # Until the host accepts the cell, it may still roll back to the old standby.
-                    self._line.receive()
-                self._replace(dismiss)
-                return pid or 0
-            os.close(dismiss)
-            self._sleep(dismissed)
-            woken = True
-
-    def _replace(self, dismiss: int) -> None:
-        if self._dismiss is not None:
-            with suppress(OSError):
-                os.write(self._dismiss, b"x")
-            os.close(self._dismiss)
-        self._dismiss = dismiss
-
-    def _sleep(self, dismissed: int) -> None:
-        self._line.socket.close()  # So that the host sees the end of the line if the worker dies.
-        if self._dismiss is not None:
-            os.close(self._dismiss)
-            self._dismiss = None
-        waiting = select.poll()
-        waiting.register(dismissed, select.POLLIN)
-        waiting.register(self._wake, select.POLLIN)
-        if dismissed in dict(waiting.poll()) and os.read(dismissed, 1):
-            os._exit(0)
-        os.close(dismissed)
-        # The old line may hold half a message, so the host hands over a new one.
-        if not (lines := socket.recv_fds(self._wake, 1, 1)[1]):
-            os._exit(0)
-        self._line.socket = socket.socket(fileno=lines[0])
-
-
-def _fork() -> int | None:
-    for _ in range(_TRIES):
-        if (pid := int(_libc_fork())) >= 0:
-            return pid
-        if ctypes.get_errno() != errno.EAGAIN:
-            break
-        time.sleep(_PAUSE)  # Dismissed standbys count against the limit until they are gone.
-    return None
-
-
-_NOTHING: dict[str, Any] = {
+_DONE_DEFAULTS: dict[str, Any] = {
     "status": "ok",
     "error": "",
     "echo": "",
@@ -105,39 +43,102 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    line = HostConnection(main)
-    _enter_jail(mode, line, supervisor)
+    host = HostConnection(main)
+    _enter_jail(mode, host, supervisor)
     np.random.seed()  # Or every worker would draw the template's numbers.
-    setup = line.receive()
-    interpreter = Interpreter(line, setup)
+    setup = host.receive()
+    interpreter = Interpreter(host, setup)
     if setup["descriptor"] is not None:
-        interpreter.namespace.give_context(decode(messages.receive(setup["descriptor"])))
-    standby = Standby(line, wake)
-    line.send("ready", standby=0)  # With nothing yet to lose, a new worker is as good as a standby.
+        interpreter.namespace.give_context(decode(bulk.receive(setup["descriptor"])))
+    standby = _Standby(host, wake)
+    # The first request needs no standby: there are no variables yet, so a new worker will do.
+    host.send("ready", standby=0)
     while True:
-        _reply(line, interpreter.handle(line.receive()))
-        line.send("ready", standby=standby.renew())
+        _reply(host, interpreter.handle(host.receive()))
+        host.send("ready", standby=standby.renew())
 
 
-def _enter_jail(mode: layers.Mode, line: HostConnection, supervisor: socket.socket) -> None:
-    order = line.receive()
+def _enter_jail(mode: layers.Mode, host: HostConnection, supervisor: socket.socket) -> None:
+    request = host.receive()
     failure, breaches, ungated = "", [], None
     try:
-        ungated = layers.confine(mode, order["memory"], supervisor)
+        ungated = layers.confine(mode, request["memory"], supervisor)
         if mode != "off":
-            breaches = probe.breaches(order["canaries"])
+            breaches = probe.breaches(request["canaries"])
     except (OSError, SandboxError) as error:
         failure = str(error)
     readable = layers.readable() if mode in ("landlock", "seatbelt") else ()
-    line.send("started", failure=failure, breaches=breaches, ungated=ungated, readable=readable)
+    host.send("started", failure=failure, breaches=breaches, ungated=ungated, readable=readable)
     if failure or breaches:
         os._exit(1)
 
 
-def _reply(line: HostConnection, outcome: Message) -> None:
+def _reply(host: HostConnection, outcome: Message) -> None:
     try:
-        line.send("done", **_NOTHING | outcome)
+        host.send("done", **_DONE_DEFAULTS | outcome)
     except (ValueError, RecursionError, MemoryError) as error:
         gc.collect()
         reason = f"{type(error).__name__}: the cell's value cannot leave the sandbox: {error}"
-        line.send("done", **_NOTHING | {"status": "error", "error": reason})
+        host.send("done", **_DONE_DEFAULTS | {"status": "error", "error": reason})
+
+
+class _Standby:
+    """A sleeping fork of the worker, which holds the variables as they were before the cell."""
+
+    def __init__(self, host: HostConnection, wake: int) -> None:
+        self._host, self._wake = host, socket.socket(fileno=wake)
+        self._dismiss: int | None = None
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    def renew(self) -> int:
+        """Replace the standby, and return its id, or 0 if the machine will not fork.
+
+        This returns in the standby too, if it is ever woken: it is then the worker.
+        """
+        woken = False
+        while True:
+            dismissed, dismiss = os.pipe()
+            pid = _fork()
+            if pid != 0:
+                os.close(dismissed)
+                if not woken:
+                    # Until the host accepts the cell, it may still roll back to the old standby.
+                    self._host.receive()
+                self._replace(dismiss)
+                return pid or 0
+            os.close(dismiss)
+            self._sleep(dismissed)
+            woken = True
+
+    def _replace(self, dismiss: int) -> None:
+        if self._dismiss is not None:
+            with suppress(OSError):
+                os.write(self._dismiss, b"x")
+            os.close(self._dismiss)
+        self._dismiss = dismiss
+
+    def _sleep(self, dismissed: int) -> None:
+        self._host.socket.close()  # So that the host sees the socket close if the worker dies.
+        if self._dismiss is not None:
+            os.close(self._dismiss)
+            self._dismiss = None
+        waiting = select.poll()
+        waiting.register(dismissed, select.POLLIN)
+        waiting.register(self._wake, select.POLLIN)
+        if dismissed in dict(waiting.poll()) and os.read(dismissed, 1):
+            os._exit(0)
+        os.close(dismissed)
+        # The old socket may hold half a message, so the host hands over a new one.
+        if not (descriptors := socket.recv_fds(self._wake, 1, 1)[1]):
+            os._exit(0)
+        self._host.socket = socket.socket(fileno=descriptors[0])
+
+
+def _fork() -> int | None:
+    for _ in range(_FORK_TRIES):
+        if (pid := int(_libc_fork())) >= 0:
+            return pid
+        if ctypes.get_errno() != errno.EAGAIN:
+            break
+        time.sleep(_FORK_PAUSE)  # Dismissed standbys count against the limit until they are gone.
+    return None

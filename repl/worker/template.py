@@ -19,7 +19,7 @@ from rlm_memory.repl.worker import guards, plots, render, serving, tracebacks
 from rlm_memory.tokens import encoding
 
 # Our own modules cannot be read from the jail, so those that load lazily are loaded here.
-_OURS = ("wire.tables", "worker.chunks", "worker.grep", "worker.keeping")
+_LAZY_HELPERS = ("chunks", "grep")
 _LAZY_PACKAGES = ("encodings", "dateutil", "pandas.core", "pandas.io.formats", "pandas.tseries")
 _LAZY_MODULES = (
     "numpy.char numpy.fft numpy.linalg numpy.ma numpy.polynomial numpy.rec numpy.strings _strptime "
@@ -28,6 +28,7 @@ _LAZY_MODULES = (
 )
 
 _zones: list[Any] = []
+"""Keeps each time zone alive, since zoneinfo would otherwise drop it and read its file again."""
 
 
 def main() -> None:
@@ -35,8 +36,8 @@ def main() -> None:
     host = socket.socket(fileno=int(sys.argv[2]))
     sys.argv[:] = [""]
     sys.dont_write_bytecode = True
-    for name in _OURS:
-        import_module(f"rlm_memory.repl.{name}")
+    for name in _LAZY_HELPERS:
+        import_module(f"rlm_memory.repl.worker.{name}")
     if mode == "seccomp":
         _load_all_that_needs_a_file()
     if mode in ("landlock", "seccomp"):

@@ -1,15 +1,28 @@
-"""The helpers that run inside the jail. The host reads their declarations, so imports are lazy."""
+"""The helpers that run inside the jail.
 
-from typing import TYPE_CHECKING, Any, NoReturn
+The host imports this module to read their signatures and docstrings, and must not pay for pandas.
+So each helper imports its implementation when it is called.
+"""
+
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rlm_memory.repl.worker.interpreter import Interpreter
+
+class CellState(Protocol):
+    """What the helpers need of the interpreter that runs the cell."""
+
+    def main_data(self) -> Any: ...
+    def lookup(self, name: str) -> Any: ...
+    def keep(self, value: Any, note: str | None) -> None: ...
+    def finish(self, value: Any) -> NoReturn: ...
+    def overview(self) -> str: ...
+    def help(self, subject: Any) -> str: ...
 
 
 class Toolkit:
-    def __init__(self, interpreter: "Interpreter") -> None:
+    def __init__(self, interpreter: CellState) -> None:
         self._interpreter = interpreter
 
     def grep(
@@ -55,9 +68,7 @@ class Toolkit:
 
         Up to 200 rows a call. Keep the evidence for an answer, not all that you looked at.
         """
-        from rlm_memory.repl.worker.keeping import entry
-
-        self._interpreter.line.call("<keep>", entry(rows_or_value, note), {})
+        self._interpreter.keep(rows_or_value, note)
 
     def FINAL(self, value: Any) -> NoReturn:
         """End the cell, with `value` as the answer."""

@@ -46,6 +46,24 @@ _HINTS = {
     ),
 }
 _UNBOUND = re.compile(r"name '(\w+)' is not defined")
+_SYNONYMS = {
+    **dict.fromkeys(("text", "message", "body", "memory"), "content"),
+    **dict.fromkeys(("date", "time", "timestamp", "datetime", "when"), "created_at"),
+    **dict.fromkeys(("df", "data", "mem"), "memories"),
+    "search": "memory_search",
+    "recall": "memory_recall",
+}
+
+
+def explain(error: BaseException, names: Iterable[str], absent: Mapping[str, str]) -> str:
+    """`absent` says why this REPL lacks a name that others have."""
+    headline = _headline(error)
+    lines = [*_places(error), headline]
+    with suppress(Exception):  # A hint looks at the cell's own objects, which may do anything.
+        lines += filter(None, [_advice(headline, error) or _nearest(error, names, absent)])
+    if (cause := error.__cause__) is not None and _is_the_cells_own(error):
+        lines.append(f"Caused by {_headline(cause)}")
+    return "\n".join(lines)
 
 
 def remember(name: str, source: str) -> None:
@@ -61,17 +79,6 @@ def shorten_warnings() -> None:
         warnings.simplefilter("ignore", about_the_future)
     for harmless in ("This pattern is interpreted as a regular", "Converting to Period"):
         warnings.filterwarnings("ignore", harmless)
-
-
-def explain(error: BaseException, names: Iterable[str], absent: Mapping[str, str]) -> str:
-    """`absent` says why this REPL lacks a name that others have."""
-    headline = _headline(error)
-    lines = [*_places(error), headline]
-    with suppress(Exception):  # A hint looks at the cell's own objects, which may do anything.
-        lines += filter(None, [_advice(headline, error) or _nearest(error, names, absent)])
-    if (cause := error.__cause__) is not None and _is_the_cells_own(error):
-        lines.append(f"Caused by {_headline(cause)}")
-    return "\n".join(lines)
 
 
 def _headline(error: BaseException) -> str:
@@ -179,15 +186,6 @@ def _listing(columns: list[Any]) -> str:
 def _local_names(error: BaseException) -> list[str]:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return list(frames[-1].f_code.co_varnames) if _is_the_cells_own(error) else []
-
-
-_SYNONYMS = {
-    **dict.fromkeys(("text", "message", "body", "memory"), "content"),
-    **dict.fromkeys(("date", "time", "timestamp", "datetime", "when"), "created_at"),
-    **dict.fromkeys(("df", "data", "mem"), "memories"),
-    "search": "memory_search",
-    "recall": "memory_recall",
-}
 
 
 def _did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -5,10 +5,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlm_memory.budget import Usage
-from rlm_memory.display.markup import Html, Part, clipped, counted, gist, tag, view
+from rlm_memory.display.markup import Html, Part, tag, view
 from rlm_memory.display.memories import memory_item
 from rlm_memory.memory import Memory
 from rlm_memory.subcalls.trace import Step
+from rlm_memory.text import clip, counted, shorten
+
+
+def answer_html(root: Step, cited: Mapping[str, Memory]) -> str:
+    """For a notebook, whose file should stay small."""
+    return view(AnswerView(calls=10, characters=4000).parts(root, cited))
 
 
 class AnswerView:
@@ -22,8 +28,8 @@ class AnswerView:
     def parts(self, root: Step, cited: Mapping[str, Memory]) -> Iterator[Part]:
         data = root.data
         reason = str(data.get("stop_reason") or "unfinished")
-        yield tag("div.head.text", tag("b", clipped(as_text(data.get("question")), 2000)))
-        value = clipped(as_text(data.get("value")), self._characters)
+        yield tag("div.head.text", tag("b", clip(as_text(data.get("question")), 2000)))
+        value = clip(as_text(data.get("value")), self._characters)
         yield tag("div.answer.text", value or tag("span.dim", "No answer."))
         facts = [*_spent(root), as_text(data.get("model"))]
         chip = tag("span.chip.good" if reason == "answered" else "span.chip.bad", reason)
@@ -36,7 +42,7 @@ class AnswerView:
         numbers = {"turn": 0, "cell": 0, "call": 0}
         for step in parent.children:
             numbers[step.kind] = number = numbers.get(step.kind, 0) + 1
-            # A failed call is always worth its room.
+            # A failed call is shown even past the limit on calls.
             if (
                 step.kind not in ("call", "child")
                 or number <= self._calls
@@ -62,7 +68,7 @@ class AnswerView:
             tag("span.spent.dim", " · ".join(_spent(step))),
             tag("span.dim" if step.kind == "turn" else "b", title),
             " ",
-            tag("span.dim" if step.kind == "turn" else "span.mono", gist(about, 64)),
+            tag("span.dim" if step.kind == "turn" else "span.mono", shorten(about, 64)),
             ([" ", tag("span.chip.bad", str(fault))] for fault in faults if fault),
         )
         before = {"cell": ["code"], "batch": ["instruction"], "child": ["question"]}
@@ -79,16 +85,11 @@ class AnswerView:
         return tag("details", summary, tag("div.inside", inside), open=unfolded)
 
     def _block(self, name: str, value: Any) -> Part:
-        if not (text := clipped(as_text(value), self._characters)):
+        if not (text := clip(as_text(value), self._characters)):
             return None
         if name in ("code", "output"):
             return tag(f"div.block.text.{name}", text)
         return [tag("div.facts.dim", name), tag("div.block.text", text)]
-
-
-def answer_html(root: Step, cited: Mapping[str, Memory]) -> str:
-    """For a notebook, whose file should stay small."""
-    return view(AnswerView(calls=10, characters=4000).parts(root, cited))
 
 
 def as_text(value: Any) -> str:

@@ -5,9 +5,10 @@ import sys
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from rlm_memory.display.markup import Html, counted, gist, tag, view
+from rlm_memory.display.markup import Html, tag, view
 from rlm_memory.memory import FIELDS
 from rlm_memory.repl.result import CellResult
+from rlm_memory.text import counted, shorten
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +41,7 @@ def _table(frame: "pd.DataFrame", rows: int, columns: int) -> Html:
     shown = frame.iloc[ends if cut else slice(None), :_MOST_COLUMNS]
     filled = shown.notna().any().to_numpy()
     hidden = int((~filled).sum()) if len(filled) > _MANY_COLUMNS and filled.any() else 0
-    shown = _telling_first(shown.loc[:, filled] if hidden else shown)
+    shown = _reordered(shown.loc[:, filled] if hidden else shown)
     names = [tag("th", _text(name) if name is not None else "") for name in shown.index.names]
     names += [
         tag("th.number" if kind.kind in "iuf" else "th", _text(name))
@@ -59,8 +60,8 @@ def _table(frame: "pd.DataFrame", rows: int, columns: int) -> Html:
     return tag("div", tag("div", grid, style="overflow-x:auto"), tag("div.dim", size * more))
 
 
-def _telling_first(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """Whole memories are wider than a screen, so what the agent reads goes before the rest."""
+def _reordered(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Whole memories are wider than a screen, so the columns that matter most go first."""
     names = list(frame.columns)
     if len(names) <= _MANY_COLUMNS or "id" not in names or "content" not in names:
         return frame
@@ -87,15 +88,9 @@ def _cell(value: Any) -> Html:
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        return (
-            f"{value:.6g}"
-            if abs(value) < 1e5
-            else f"{value:.2f}"
-            if abs(value) < 1e15
-            else str(value)
-        )
+        return format(value, ".6g" if abs(value) < 1e5 else ".2f" if abs(value) < 1e15 else "")
     if isinstance(value, datetime) and value == value:  # NaT differs from itself.
         return f"{value:%Y-%m-%d %H:%M:%S}".removesuffix(":00").removesuffix(" 00:00")
     if isinstance(value, tuple):
-        return gist(", ".join(map(_text, value)), _LONGEST_TEXT)
-    return gist(value, _LONGEST_TEXT)
+        return shorten(", ".join(map(_text, value)), _LONGEST_TEXT)
+    return shorten(str(value), _LONGEST_TEXT)

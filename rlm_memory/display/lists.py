@@ -1,4 +1,7 @@
-"""The lists that the public store returns. They are ordinary lists that a notebook can draw."""
+"""The lists that the public store returns. They are ordinary lists that a notebook can draw.
+
+Every program that opens a store loads this module, so the views are imported only when drawn.
+"""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar

@@ -27,13 +27,7 @@ def tag(name: str, *children: Part, **attributes: object) -> Html:
         for key, value in given.items()
         if value is not None
     )
-    return Html(f"<{element}{spelled}>{joined(children)}</{element}>")
-
-
-def joined(part: Part) -> Html:
-    if isinstance(part, str):
-        return part if isinstance(part, Html) else Html(_escaped(part))
-    return Html("".join(map(joined, part or ())))
+    return Html(f"<{element}{spelled}>{_joined(children)}</{element}>")
 
 
 def view(*children: Part) -> str:
@@ -46,20 +40,10 @@ def styles() -> Html:
     return Html("".join(files(__package__).joinpath("views.css").read_text("utf-8").splitlines()))
 
 
-def clipped(text: str, most: int) -> str:
-    """The head and tail of a long text, since both ends of a prompt or an output matter."""
-    if len(text) <= most:
-        return text
-    return f"{text[: most * 2 // 3]}\n[… {len(text) - most:,} characters …]\n{text[-most // 3 :]}"
-
-
-def gist(text: object, most: int = 90) -> str:
-    line = " ".join(str(text)[: most * 4].split())
-    return line if len(line) <= most else line[: most - 1] + "…"
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def _joined(part: Part) -> Html:
+    if isinstance(part, str):
+        return part if isinstance(part, Html) else Html(_escaped(part))
+    return Html("".join(map(_joined, part or ())))
 
 
 def _escaped(text: str) -> str:

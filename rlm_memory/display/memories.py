@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 
-from rlm_memory.display.markup import Html, Part, clipped, counted, tag, view
+from rlm_memory.display.markup import Html, Part, tag, view
 from rlm_memory.env.search.query import parse
 from rlm_memory.env.search.signals import SIGNALS
 from rlm_memory.env.terms import spell
 from rlm_memory.memory import Hit, Memory
+from rlm_memory.text import clip, counted
 
 _MOST_ITEMS = 50
 _EXCERPT = 480
@@ -28,19 +29,6 @@ _COMPARED = (
 )
 
 
-def memory_item(memory: Memory, text: Part = None, side: Part = None) -> Html:
-    facts = [
-        tag("span.chip", memory.type),
-        tag("span.chip.bad", "untrusted") if not memory.trusted else None,
-        tag("b", memory.speaker or memory.role) if memory.speaker or memory.role else None,
-        tag("span.dim", f"{memory.created_at:%Y-%m-%d %H:%M}"),
-        tag("span.dim", f"key {memory.key}") if memory.key else None,
-        tag("span.id.dim", memory.id),
-    ]
-    body = tag("div.text", text or clipped(memory.content, _EXCERPT))
-    return tag("div.item", tag("div.main", body, tag("div.facts", facts)), side)
-
-
 def memories_html(memories: Sequence[Memory]) -> str:
     return view(_head(memories, "memory", "memories"), map(memory_item, memories[:_MOST_ITEMS]))
 
@@ -53,7 +41,7 @@ def hits_html(hits: Sequence[Hit], query: str) -> str:
     items = (
         memory_item(hit, _marked(hit, terms), _score(hit, signals, widest or 1)) for hit in shown
     )
-    return view(_head(hits, "hit", "hits", " for ", tag("b", clipped(query, 200))), items)
+    return view(_head(hits, "hit", "hits", " for ", tag("b", clip(query, 200))), items)
 
 
 def versions_html(versions: Sequence[Memory]) -> str:
@@ -62,6 +50,19 @@ def versions_html(versions: Sequence[Memory]) -> str:
     of = [" of ", tag("span.id", versions[-1].id)] if versions else []
     items = (_version(old, new, versions[-1]) for old, new in pairs)
     return view(_head(versions, "version", "versions", of), items)
+
+
+def memory_item(memory: Memory, text: Part = None, side: Part = None) -> Html:
+    facts = [
+        tag("span.chip", memory.type),
+        tag("span.chip.bad", "untrusted") if not memory.trusted else None,
+        tag("b", memory.speaker or memory.role) if memory.speaker or memory.role else None,
+        tag("span.dim", f"{memory.created_at:%Y-%m-%d %H:%M}"),
+        tag("span.dim", f"key {memory.key}") if memory.key else None,
+        tag("span.id.dim", memory.id),
+    ]
+    body = tag("div.text", text or clip(memory.content, _EXCERPT))
+    return tag("div.item", tag("div.main", body, tag("div.facts", facts)), side)
 
 
 def _head(items: Sequence[object], one: str, many: str, *rest: Part) -> Html:
@@ -133,7 +134,7 @@ def _version(old: Memory | None, new: Memory, latest: Memory) -> Html:
         tag("span", f"{new.valid_from:%Y-%m-%d} to {until}"),
         tag("span.dim", f"written {new.updated_at:%Y-%m-%d %H:%M}"),
         *(
-            tag("span.dim", clipped(f"{name}: {getattr(old, name)} → {getattr(new, name)}", 200))
+            tag("span.dim", clip(f"{name}: {getattr(old, name)} → {getattr(new, name)}", 200))
             for name in changed
         ),
     ]
@@ -144,7 +145,7 @@ def _version(old: Memory | None, new: Memory, latest: Memory) -> Html:
 def _difference(old: str, new: str) -> Iterator[Part]:
     before, after = (re.findall(r"\w+|\W", text[:_LONGEST_DIFF]) for text in (old, new))
     matcher = SequenceMatcher(str.isspace, before, after)
-    if matcher.ratio() < 0.6:  # A rewrite: word by word, it would be confetti.
+    if matcher.ratio() < 0.6:  # A diff by words is unreadable when most of them changed.
         yield from (tag("del", "".join(before)), "\n", tag("ins", "".join(after)))
     else:
         for verb, start, end, new_start, new_end in matcher.get_opcodes():

@@ -4,16 +4,18 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from rlm_memory.display.markup import Html, counted, tag, view
+from rlm_memory.display.markup import Html, tag, view
 from rlm_memory.display.memories import memory_item
 from rlm_memory.errors import ConfigError, InputError, StoreError, suggest
+from rlm_memory.text import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from rlm_memory.env.store import Store
 
-PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
+
+_PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 
 _LABELS = {"hour": "%Y-%m-%d %H:00", "month": "%b %Y", "quarter": "%b %Y", "year": "%Y"}
 # The same as .c0 to .c8 in views.css.
@@ -22,21 +24,45 @@ _COMFORTABLE_BARS = 60
 _MOST_BARS = 2000
 _MOST_TICKS = 7
 _CHART_PIXELS = 110
+_LATEST = 5
+
+
+def store_html(store: "Store") -> str | None:
+    """None for a store that is closed. Looking does not count as using a memory."""
+    try:
+        memories, settings = store.to_pandas(), store.settings
+    except StoreError:
+        return None
+    tiers = [
+        f"{count:,} {tier}" for tier, count in memories["tier"].value_counts().items() if count
+    ]
+    head = tag(
+        "div.head",
+        tag("b", counted(len(memories), "memory", "memories")),
+        f" in {counted(len(store.sessions()), 'session')} ",
+        tag("span.dim", " · ".join([f"· user {settings.user}", f"agent {settings.agent}", *tiers])),
+    )
+    if memories.empty:
+        return view(head, tag("div.dim", "Add some with store.add(…) or store.import_paths(…)."))
+    latest = map(memory_item, store.recall(_LATEST))
+    return view(
+        head, _chart(count_over_time(memories)), tag("details", tag("summary", "Latest"), latest)
+    )
 
 
 def count_over_time(memories: pd.DataFrame, every: str | None = None) -> pd.DataFrame:
     """A row for each period and a column for each type, the commonest first."""
-    if every is not None and every not in PERIODS:
-        raise InputError(f"unknown period {every!r}. {suggest(str(every), PERIODS)}")
+    if every is not None and every not in _PERIODS:
+        raise InputError(f"unknown period {every!r}. {suggest(str(every), _PERIODS)}")
     if memories.empty:
         return pd.DataFrame()
     times = memories["created_at"].astype("datetime64[us, UTC]").dt.tz_localize(None)
 
     def bars(period: str) -> int:
-        first, last = (time.to_period(PERIODS[period]) for time in (times.min(), times.max()))
+        first, last = (time.to_period(_PERIODS[period]) for time in (times.min(), times.max()))
         return int(last.ordinal - first.ordinal) + 1
 
-    chosen = every or next((each for each in PERIODS if bars(each) <= _COMFORTABLE_BARS), "year")
+    chosen = every or next((each for each in _PERIODS if bars(each) <= _COMFORTABLE_BARS), "year")
     if every and bars(every) > _MOST_BARS:
         raise InputError(f"a bar for each {every} would make {bars(every):,}; use a longer period")
     types = memories["type"].astype(str)
@@ -44,38 +70,13 @@ def count_over_time(memories: pd.DataFrame, every: str | None = None) -> pd.Data
     if len(named) > len(_COLOURS):
         named = [*named[: len(_COLOURS) - 1], "(others)"]
         types = types.where(types.isin(named), named[-1])
-    periods = times.dt.to_period(PERIODS[chosen])
+    periods = times.dt.to_period(_PERIODS[chosen])
     counts = types.groupby([periods, types]).size().unstack(fill_value=0)[named]
     counts = counts.reindex(pd.period_range(periods.min(), periods.max()), fill_value=0)
     labels = [
         period.start_time.strftime(_LABELS.get(chosen, "%Y-%m-%d")) for period in counts.index
     ]
     return counts.set_axis(pd.Index(labels, name=chosen))
-
-
-def chart(counts: pd.DataFrame) -> Html:
-    """Made of boxes, so that it takes the notebook's theme and needs no plotting library."""
-    tallest = int(counts.sum(axis=1).max())
-    legend = (
-        tag("span", tag(f"span.dot.c{number}"), f"{name} ", tag("span.dim", f"{total:,}"))
-        for number, (name, total) in enumerate(counts.sum().items())
-    )
-    columns = (_column(str(label), row, tallest) for label, row in counts.iterrows())
-    scale = f"by {counts.index.name}; the tallest bar is {tallest:,}"
-    axis = (tag("span", text) for text in (counts.index[0], scale, counts.index[-1]))
-    return tag(
-        "div", tag("div.facts", legend), tag("div.chart", columns), tag("div.pair.dim.head", axis)
-    )
-
-
-def _column(label: str, row: "pd.Series[int]", tallest: int) -> Html:
-    present = [(number, name, count) for number, (name, count) in enumerate(row.items()) if count]
-    boxes = (
-        tag(f"div.c{number}", style=f"height:{max(count / tallest * _CHART_PIXELS, 1):.1f}px")
-        for number, _, count in present
-    )
-    title = "\n".join([label, *(f"{name}: {count:,}" for _, name, count in present)])
-    return tag("div.column", boxes, title=title)
 
 
 def plot(counts: pd.DataFrame, axes: "Axes | None" = None) -> "Axes":
@@ -103,27 +104,26 @@ def plot(counts: pd.DataFrame, axes: "Axes | None" = None) -> "Axes":
     return axes
 
 
-_LATEST = 5
+def _chart(counts: pd.DataFrame) -> Html:
+    """Made of boxes, so that it takes the notebook's theme and needs no plotting library."""
+    tallest = int(counts.sum(axis=1).max())
+    legend = (
+        tag("span", tag(f"span.dot.c{number}"), f"{name} ", tag("span.dim", f"{total:,}"))
+        for number, (name, total) in enumerate(counts.sum().items())
+    )
+    columns = (_column(str(label), row, tallest) for label, row in counts.iterrows())
+    scale = f"by {counts.index.name}; the tallest bar is {tallest:,}"
+    axis = (tag("span", text) for text in (counts.index[0], scale, counts.index[-1]))
+    return tag(
+        "div", tag("div.facts", legend), tag("div.chart", columns), tag("div.pair.dim.head", axis)
+    )
 
 
-def store_html(store: "Store") -> str | None:
-    """None for a store that is closed. Looking does not count as using a memory."""
-    try:
-        memories, settings = store.to_pandas(), store.settings
-    except StoreError:
-        return None
-    tiers = [
-        f"{count:,} {tier}" for tier, count in memories["tier"].value_counts().items() if count
-    ]
-    head = tag(
-        "div.head",
-        tag("b", counted(len(memories), "memory", "memories")),
-        f" in {counted(len(store.sessions()), 'session')} ",
-        tag("span.dim", " · ".join([f"· user {settings.user}", f"agent {settings.agent}", *tiers])),
+def _column(label: str, row: "pd.Series[int]", tallest: int) -> Html:
+    present = [(number, name, count) for number, (name, count) in enumerate(row.items()) if count]
+    boxes = (
+        tag(f"div.c{number}", style=f"height:{max(count / tallest * _CHART_PIXELS, 1):.1f}px")
+        for number, _, count in present
     )
-    if memories.empty:
-        return view(head, tag("div.dim", "Add some with store.add(…) or store.import_paths(…)."))
-    latest = map(memory_item, store.recall(_LATEST))
-    return view(
-        head, chart(count_over_time(memories)), tag("details", tag("summary", "Latest"), latest)
-    )
+    title = "\n".join([label, *(f"{name}: {count:,}" for _, name, count in present)])
+    return tag("div.column", boxes, title=title)

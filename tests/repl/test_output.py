@@ -6,7 +6,8 @@ import tracemalloc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlm_memory.repl.host.output import Pager, clip
+from rlm_memory.repl.host.output import Pager
+from rlm_memory.text import clip
 
 
 def test_a_flood_keeps_its_head_its_tail_and_its_error_in_bounded_memory(start):

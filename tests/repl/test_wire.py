@@ -100,8 +100,8 @@ def test_a_message_that_would_be_costly_to_parse_is_refused(body):
 
 RAW = """
 import os, struct, json
-line = FINAL.__self__._interpreter.line
-def raw(data): os.write(line.socket.fileno(), data)
+host = FINAL.__self__._interpreter._host
+def raw(data): os.write(host.socket.fileno(), data)
 """
 
 
@@ -111,8 +111,8 @@ def raw(data): os.write(line.socket.fileno(), data)
         r"raw(b'\xff' * 64)",
         r"raw(struct.pack('>I', 3) + b'{]}')",
         r"raw(struct.pack('>I', 9999) + b'half'); os._exit(0)",
-        "line.send('ready', standby=1)",
-        "line.send('done', status='ok')",
+        "host.send('ready', standby=1)",
+        "host.send('done', status='ok')",
     ],
 )
 def test_garbage_from_a_worker_ends_only_the_cell(start, store, value, code):
@@ -134,5 +134,5 @@ def test_garbage_from_a_worker_ends_only_the_cell(start, store, value, code):
     ],
 )
 def test_a_forged_call_gets_no_more_than_an_honest_one(start, store, call):
-    result = start(store, restricted_python=False, read_only=True).run(f"{RAW}line.call({call})")
+    result = start(store, restricted_python=False, read_only=True).run(f"{RAW}host.call({call})")
     assert (result.status, store.count(), result.buffer) == ("error", 0, [])

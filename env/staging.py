@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from rlm_memory.env.records import checked_fields, complete, fingerprint
-from rlm_memory.env.sql import changes, memories
+from rlm_memory.env.sql import changes, memories, snapshot
 from rlm_memory.env.writer import Writer, checked_update
 from rlm_memory.errors import ConflictError, InputError, NotFoundError
 from rlm_memory.memory import DERIVED_FROM, Memory
+from rlm_memory.text import shorten
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -26,45 +27,56 @@ class _Write:
     sources: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        content = " ".join(self.fields.get("content", "")[:200].split())
-        excerpt = f" {content[:40] + '…' * (len(content) > 40)!r}" if content else ""
-        return (
-            f"{self.verb}{excerpt}" if self.verb == "store" else f"{self.verb} {self.id}{excerpt}"
-        )
+        content = shorten(self.fields.get("content", ""), 41)
+        action = self.verb if self.verb == "store" else f"{self.verb} {self.id}"
+        return f"{action} {content!r}" if content else action
 
 
-class _RehearsalOverError(Exception):
-    pass
+class _RollBackError(Exception):
+    """Raised to leave a transaction without committing it."""
 
 
 class Staging:
+    """One cell's writes. Each is checked at once, and `commit` stores them as one change."""
+
     def __init__(self, store: "Store", most_writes: int) -> None:
         self._store, self._user, self._most = store, store.settings.user, most_writes
         self.revision = store.revision()
         self.writes: list[_Write] = []
-        self.images: dict[str, Memory | None] = {}
+        self.written: dict[str, Memory | None] = {}
         """Each memory that the cell wrote, as it will be. None if it will be forgotten."""
-        self._twins: dict[str | int | None, str] = {}
+        self._ids: dict[str | int | None, str] = {}
+        """The ids of the staged memories, by key or else by fingerprint."""
         self._chars = 0
 
     def get(self, id: str) -> Memory | None:
-        return self.images[id] if id in self.images else self._store.get(id)
+        return self.written[id] if id in self.written else self._store.get(id)
+
+    def known(self, ids: list[str]) -> list[str]:
+        """Those of `ids` that are this user's and not forgotten, counting the staged writes."""
+        with self._store.db.reading() as connection:
+            stored = snapshot.known_ids(connection, self._user, ids)
+        return [id for id in ids if self.written.get(id, id in stored)]
+
+    def new_ids(self) -> set[str]:
+        """The ids that will exist only if the writes are committed."""
+        return {write.id for write in self.writes if "id" in write.fields}
 
     def add(self, record: dict[str, Any], sources: list[str]) -> str:
-        """The id that the memory will have: its twin's, if it has a key or is a duplicate."""
+        """The id that the memory will have: an existing one, for a known key or a duplicate."""
         given = checked_fields(record)
         memory = complete(given, self._user, self._store.clock())
         for source in sources:
             self._current(source)
         identity = memory.key if memory.key is not None else fingerprint(memory)
-        twin = self._twin(identity)
-        if twin is None:
+        existing = self._existing_id(identity)
+        if existing is None:
             given["id"] = memory.id
         elif memory.key is None:
-            memory = self._current(twin)
-        memory = replace(memory, id=twin or memory.id)
+            memory = self._current(existing)
+        memory = replace(memory, id=existing or memory.id)
         self._stage(_Write("store", memory.id, given, tuple(sources)), memory)
-        self._twins[identity] = memory.id
+        self._ids[identity] = memory.id
         return memory.id
 
     def update(self, id: str, content: str | None, fields: dict[str, Any]) -> None:
@@ -85,10 +97,10 @@ class Staging:
         if not self.writes:
             yield
             return
-        with suppress(_RehearsalOverError), self._store.transaction("cell") as writer:
+        with suppress(_RollBackError), self._store.transaction("cell") as writer:
             self._apply(writer)
             yield
-            raise _RehearsalOverError
+            raise _RollBackError
 
     def commit(self) -> int | None:
         """The id of the change, or None if the writes changed nothing."""
@@ -105,7 +117,7 @@ class Staging:
             raise NotFoundError(f"there is no memory {id!r:.80}; ids are in the `id` column")
         return memory
 
-    def _twin(self, identity: str | int | None) -> str | None:
+    def _existing_id(self, identity: str | int | None) -> str | None:
         if identity is None:
             return None
         with self._store.db.reading() as connection:
@@ -113,15 +125,15 @@ class Staging:
                 stored = memories.by_key(connection, self._user, identity)
             else:
                 stored = memories.by_fingerprint(connection, self._user, identity)
-        id = self._twins.get(identity) or (stored.memory.id if stored else None)
-        if id is None or id not in self.images:
+        id = self._ids.get(identity) or (stored.memory.id if stored else None)
+        if id is None or id not in self.written:
             return id
-        image = self.images[id]
+        version = self.written[id]
         if isinstance(identity, str):
-            return id if image is None or image.key == identity else None
-        return id if image and fingerprint(image) == identity else None
+            return id if version is None or version.key == identity else None
+        return id if version and fingerprint(version) == identity else None
 
-    def _stage(self, write: _Write, image: Memory | None) -> None:
+    def _stage(self, write: _Write, version: Memory | None) -> None:
         self._chars += sum(len(str(value)) for value in write.fields.values())
         if len(self.writes) >= self._most or self._chars > _MOST_CHARS:
             raise InputError(
@@ -129,7 +141,7 @@ class Staging:
                 "characters in all; spread them over several cells"
             )
         self.writes.append(write)
-        self.images[write.id] = image
+        self.written[write.id] = version
 
     def _apply(self, writer: Writer) -> None:
         self._check_unchanged(writer)
@@ -146,7 +158,7 @@ class Staging:
                 writer.link(id, DERIVED_FROM, source)
 
     def _check_unchanged(self, writer: Writer) -> None:
-        """The cell may have read a memory at any time since it began, so that is what counts."""
+        """Refuse to overwrite a change made since the cell began, which it may not have seen."""
         if changes.revision(writer.connection, self._user).purges != self.revision.purges:
             raise ConflictError("memories were purged while the cell ran")
         for id in {
