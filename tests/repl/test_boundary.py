@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -94,7 +93,7 @@ os.getpid(), len(children)
 
 
 @slow
-def test_a_busy_worker_does_not_outlive_a_host_that_is_killed():
+def test_a_busy_worker_does_not_outlive_a_host_that_is_killed(wait_until, alive):
     script = (
         "from rlm_memory import Repl; repl = Repl(); repl.run('1')\n"
         "repl.run('print(1)\\nwhile True: pass', 600, on_output=lambda _: print(flush=True))"
@@ -104,17 +103,7 @@ def test_a_busy_worker_does_not_outlive_a_host_that_is_killed():
         family = psutil.Process(host.pid).children(recursive=True)
         host.kill()
     assert len(family) >= 3
-    deadline = time.monotonic() + 60
-    while any(map(alive, family)) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert not any(map(alive, family))
-
-
-def alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    wait_until(lambda: not any(map(alive, family)))
 
 
 def test_the_probe_finds_every_hole_where_there_is_no_jail():
@@ -136,7 +125,7 @@ def test_a_jail_that_leaks_runs_no_code(start, home, monkeypatch):
         launcher._release_all()
 
 
-def test_a_template_that_cannot_start_gives_its_last_words(start, monkeypatch):
+def test_a_template_that_cannot_start_says_why(start, monkeypatch):
     monkeypatch.setattr(launcher, "_BOOT", "import a_missing_package")
     monkeypatch.setattr(launcher, "_templates", {})
     with pytest.raises(SandboxError, match="No module named 'a_missing_package'"):
@@ -189,7 +178,7 @@ def test_the_diagnosis_names_each_layer(home):
 
 
 def test_a_path_stays_a_string_in_the_seatbelt_profile():
-    assert r'(subpath "/a \") (allow default")' in layers.profile(['/a ") (allow default'])
+    assert r'(subpath "/a \") (allow default")' in layers.seatbelt_profile(['/a ") (allow default'])
 
 
 def test_windows_users_are_sent_to_wsl(home, monkeypatch):

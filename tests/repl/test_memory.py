@@ -96,10 +96,12 @@ memory_forget('{turns[3].id}'), memory_forget('{turns[1].id}')
 
 
 @pytest.mark.parametrize("ending", ["1/0", "while True: pass"])
-def test_a_failed_cell_drops_its_writes_and_lists_them(start, store, turns, value, ending):
+def test_a_failed_cell_drops_its_writes_and_lists_them(
+    start, store, turns, value, time_out, ending
+):
     sandbox, before = start(store), store.revision()
-    code = f"keep(memory_store('Bees')); memory_forget('{turns[0].id}'); len(memories)\n{ending}"
-    result = sandbox.run(code, timeout=1.5)
+    code = f"keep(memory_store('Bees')); memory_forget('{turns[0].id}'); print(len(memories))"
+    result = time_out(sandbox, f"{code}\n{ending}")
     assert f"2 memory writes dropped: store 'Bees', forget {turns[0].id}" in result.notes
     assert (store.revision(), result.buffer[0]["ids"]) == (before, [])
     assert value(sandbox, "list(memories.id)") == [turn.id for turn in turns]

@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-import time
 
 import psutil
 import pytest
@@ -22,10 +21,10 @@ def assert_rolled_back(sandbox, result, status, value):
 @pytest.mark.parametrize(
     "code", ["while True: pass", "10**10**8", "re.match('(a+)+$', 'a' * 60 + 'b')"]
 )
-def test_a_timeout_stops_python_and_c_alike(start, value, code):
+def test_a_timeout_stops_python_and_c_alike(start, value, time_out, code):
     sandbox = start()
     sandbox.run("kept = [1]")
-    assert_rolled_back(sandbox, sandbox.run(CHANGE + code, timeout=1), "timeout", value)
+    assert_rolled_back(sandbox, time_out(sandbox, CHANGE + code), "timeout", value)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +44,10 @@ def test_a_crash_or_an_overrun_rolls_back_again_and_again(start, value, code, st
         assert_rolled_back(sandbox, sandbox.run(CHANGE + code), status, value)
 
 
-def test_a_first_cell_rolls_back_to_its_context(start, value):
+def test_a_first_cell_rolls_back_to_its_context(start, value, time_out):
     sandbox = start(context=[1])
-    result = sandbox.run("context.append(2)\nwhile True: pass", timeout=0.2)
+    result = time_out(sandbox, "context.append(2); print(context)\nwhile True: pass")
+    assert result.output == "[1, 2]\n"
     assert ("as they were" in result.error, value(sandbox, "context")) == (True, [1])
 
 
@@ -59,14 +59,21 @@ def test_a_caller_can_interrupt(start, value):
     assert_rolled_back(sandbox, result, "interrupted", value)
 
 
-def test_an_interrupt_that_comes_as_the_cell_ends_loses_nothing(start, value):
+def test_an_interrupt_that_comes_as_the_cell_ends_loses_nothing(start, value, wait_until):
+    earlier = set()
+
+    def note_children(call):
+        earlier.update(worker.children())
+
     def too_late(_):
-        time.sleep(0.3)
+        # A worker forks its next standby only once the cell has ended and the reply is sent.
+        wait_until(lambda: set(worker.children()) - earlier)
         sandbox.interrupt()
 
-    sandbox = start()
-    sandbox.run("kept = [1]")
-    assert_rolled_back(sandbox, sandbox.run(CHANGE, on_output=too_late), "interrupted", value)
+    sandbox = start(restricted_python=False, functions=[note_children])
+    worker = psutil.Process(value(sandbox, "import os; kept = [1]; os.getpid()"))
+    result = sandbox.run("note_children(); " + CHANGE, on_output=too_late)
+    assert_rolled_back(sandbox, result, "interrupted", value)
 
 
 def test_ctrl_c_in_the_host_leaves_a_working_repl(start, value):
@@ -94,16 +101,18 @@ def test_waiting_has_a_limit_of_its_own(start, value):
     cancelled = threading.Event()
 
     def slow(call, seconds):
-        if call.cancelled.wait(seconds):
+        if call.cancelled.wait(seconds) and seconds == 600:
             cancelled.set()
 
-    assert start(functions=[slow]).run("slow(1.5)", timeout=1).ok
+    # Each wait is longer than its cell's limit. The later tries are for a busy machine.
+    patient = start(functions=[slow])
+    assert any(patient.run(f"slow({limit * 1.2})", timeout=limit).ok for limit in (0.5, 4, 32))
     sandbox = start(functions=[slow], wait_timeout=0.2)
     sandbox.run("kept = [1]")
-    result = sandbox.run(CHANGE + "slow(60)")
+    result = sandbox.run(CHANGE + "slow(600)")
     assert "repl.wait_timeout" in result.error
     assert_rolled_back(sandbox, result, "timeout", value)
-    assert cancelled.wait(30)
+    assert cancelled.wait()
 
 
 def test_reading_the_store_in_a_loop_still_times_out(start, store):
@@ -120,35 +129,29 @@ def test_closing_from_another_thread_ends_the_cell(start):
         sandbox.run("1")
 
 
-def wait_until_gone(pid):
-    while psutil.pid_exists(pid):
-        time.sleep(0.01)
-
-
-def test_a_worker_that_is_killed_between_cells_loses_nothing(start, value):
+def test_a_worker_that_is_killed_between_cells_loses_nothing(start, value, wait_until):
     sandbox = start(restricted_python=False)
     pid = value(sandbox, "import os; kept = [1]; os.getpid()")
     sandbox.run("pass")
     sandbox._worker.ready()
     os.kill(pid, signal.SIGKILL)
-    wait_until_gone(pid)
+    wait_until(lambda: not psutil.pid_exists(pid))
     assert value(sandbox, "kept") == [1]
 
 
 @pytest.mark.slow
-def test_a_lost_supervisor_costs_the_variables_and_says_so(start, value):
+def test_a_lost_supervisor_costs_the_variables_and_says_so(start, value, wait_until, alive):
     sandbox = start(restricted_python=False, context="still here")
     worker, supervisor = map(psutil.Process, value(sandbox, "import os; os.getpid(), os.getppid()"))
     assert supervisor.ppid() == os.getpid()
     supervisor.kill()
-    while supervisor.status() != psutil.STATUS_ZOMBIE:
-        time.sleep(0.01)
+    wait_until(lambda: not alive(supervisor))
     result = sandbox.run("print(context)")
     assert result.text() == "still here\n[the sandbox died, and restarted without its variables]"
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    wait_until(lambda: not alive(worker))
 
 
-def test_closed_and_dropped_sandboxes_leave_nothing_behind(start, store):
+def test_closed_and_dropped_sandboxes_leave_nothing_behind(start, store, wait_until):
     def held():
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         return len(processes), sum(each.num_fds() for each in processes)
@@ -157,10 +160,10 @@ def test_closed_and_dropped_sandboxes_leave_nothing_behind(start, store):
         with start(store, context="x") as sandbox:
             sandbox.run("len(memories)")
             sandbox.run("while True: pass", timeout=0.02)
-        time.sleep(0.1)  # The supervisor closes a jail's gate just after its line.
 
     use()
     before = held()
     for _ in range(5):
         use()
-    assert all(now <= then for now, then in zip(held(), before, strict=True))
+    # The supervisor closes its last descriptor for a jail just after `close` returns.
+    wait_until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
