@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from rlm_memory.env.purging import drop_folder
-from rlm_memory.env.sql import backups, indexes, purge
+from rlm_memory.env.sql import administration, keywords
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.store import Store
 from rlm_memory.errors import InputError
@@ -23,7 +23,7 @@ def back_up(
     elif path.exists():
         raise InputError(f"{path} exists, and a backup never overwrites; choose another name")
     make_private(path.parent)
-    backups.copy_out(db, path, now)
+    administration.copy_out(db, path, now)
     return path
 
 
@@ -35,7 +35,7 @@ def restore(settings: Settings, source: str | os.PathLike[str], now: datetime) -
     if live.exists() and path.samefile(live):
         raise InputError(f"{path} is the store itself, not a backup of it")
     spare = _fresh_name(make_private(_folder(settings)), settings, now, "-replaced")
-    existed = backups.copy_in(path, live, spare, now)
+    existed = administration.copy_in(path, live, spare, now)
     drop_folder(vectors_path(settings))
     drop_folder(user_path(settings).parent)
     return spare if existed else None
@@ -47,25 +47,24 @@ def _folder(settings: Settings) -> Path:
 
 def _fresh_name(folder: Path, settings: Settings, now: datetime, ending: str = "") -> Path:
     stem = f"{settings.agent}-{now:%Y%m%dT%H%M%SZ}{ending}"
-    path, copies = folder / f"{stem}.sqlite", 1
+    path, copies = folder / f"{stem}{administration.BACKUP_SUFFIX}", 1
     while path.exists():
         copies += 1
-        path = folder / f"{stem}-{copies}.sqlite"
+        path = folder / f"{stem}-{copies}{administration.BACKUP_SUFFIX}"
     return path
 
 
 def problems(store: Store) -> list[str]:
     with store.db.reading() as connection:
-        if damage := backups.damage(connection):
+        if damage := administration.damage(connection):
             return [f"the database is damaged: {line}" for line in damage]
-        found = indexes.check(connection)
+        found = keywords.check(connection)
     return found + store.searcher.check()
 
 
 def repair(store: Store) -> None:
     """Rebuild every index from the memories. This also finishes a purge that was cut short."""
     with store.db.writing() as connection:
-        backups.rebuild_indexes(connection)
-        indexes.rebuild(connection)
+        administration.rebuild_indexes(connection)
     store.searcher.repair()
-    purge.rewrite(store.db)
+    administration.rewrite(store.db)

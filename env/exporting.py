@@ -1,8 +1,4 @@
-"""Writes one user's memories out. docs/export.md describes the formats.
-
-Sessions and origins belong to no one memory. They ride along on the first lines, so that any tool
-can still take each line for a memory.
-"""
+"""Writes one user's memories out. docs/export.md describes the formats."""
 
 import csv
 import io
@@ -19,34 +15,124 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import yaml
 
-from rlm_memory.env.sql import transfer, versions
+from rlm_memory.env.sql import administration, transfer, versions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.errors import InputError, suggest
+from rlm_memory.files import replacing
 from rlm_memory.memory import FIELDS, TIMES, Memory
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
+
 
 ENVELOPE = "rlm_memory"
 """The key that holds the format's version and, in JSON Lines, all that is not a memory's field."""
 
 VERSION = 1
 
+# The start of a formula. Apostrophes before it count too, so that `unguarded` can undo `guarded`.
+_FORMULA = re.compile(r"'*(?:[\t\r\n]|[\s\x00\ufeff]*[=+\-@＝＋－＠])")
 
-# Text that already has apostrophes before such a start gets one more, so the guard can be undone.
-_RISKY = re.compile(r"'*(?:[\t\r\n]|[\s\x00\ufeff]*[=+\-@＝＋－＠])")
+_EXTRAS_A_LINE = 100
+_MOST_EXTRAS = 100_000
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+_ROW_GROUP = 20_000
+
+TURN_MARK = "<!-- rlm-memory "
+
+_NO_POOL = "unpooled"
+_LONGEST_NAME = 48
+_DEFAULTS = {"tags": [], "metadata": {}, "access_count": 0, "pinned": False, "status": "current"}
+_UNFIT_FOR_MARKDOWN = re.compile(rf"[\x00-\x08\x0b-\x1f]|^{re.escape(TURN_MARK)}", re.MULTILINE)
+
+_FORMATS = ("jsonl", "markdown", "csv", "parquet")
+_BY_SUFFIX = {".csv": "csv", ".parquet": "parquet"}
+
+
+def export(
+    store: "Store",
+    target: str | os.PathLike[str] | TextIO,
+    *,
+    format: str | None = None,
+    forgotten: bool = False,
+) -> int:
+    """Write the memories as they stand at one moment, and return how many were written."""
+    path = Path(target).expanduser() if isinstance(target, str | os.PathLike) else None
+    format = format or _format_of(target, path)
+    _check(store, path, format, forgotten)
+    with store.db.reading() as connection:
+        selection = _Selection(connection, store.settings.user, forgotten)
+        if path is None:
+            assert not isinstance(target, str | os.PathLike)
+            return _AS_TEXT[format](selection, target)
+        if format == "markdown":
+            with _new_folder(path) as folder:
+                return _write_vault(selection, folder)
+        with _new_file(path) as file:
+            if format == "parquet":
+                return _write_parquet(selection, file)
+            with io.TextIOWrapper(file, "utf-8", newline="") as stream:
+                return _AS_TEXT[format](selection, stream)
+
+
+def _format_of(target: object, path: Path | None) -> str:
+    if path and (path.is_dir() or str(target).endswith("/")):
+        return "markdown"
+    if path and path.suffix.lower() == ".md":
+        raise InputError(f"{path}: a Markdown export is a folder; end its name with /")
+    return _BY_SUFFIX.get(path.suffix.lower() if path else "", "jsonl")
+
+
+def _check(store: "Store", path: Path | None, format: str, forgotten: bool) -> None:
+    if format not in _FORMATS:
+        raise InputError(f"unknown format {format!r}. {suggest(format, _FORMATS)}")
+    if forgotten and format != "jsonl":
+        raise InputError("only JSON Lines can hold forgotten memories")
+    if path is None:
+        if format not in _AS_TEXT:
+            raise InputError(f"a {format} export needs a path to write to")
+    elif administration.is_database_file(store.db, path):
+        raise InputError(f"{path} is the store itself; export to another place")
+    elif not path.absolute().parent.is_dir():
+        raise InputError(f"{path.parent}: no such folder")
+    elif format != "markdown" and path.is_dir():
+        raise InputError(f"{path} is a folder, and a {format} export is a file")
+    elif format == "markdown" and path.exists() and (not path.is_dir() or any(path.iterdir())):
+        # Files left from an earlier export would keep what has since been forgotten.
+        raise InputError(f"{path} is in the way; a Markdown export needs a new or empty folder")
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[BinaryIO]:
+    if path.exists() and not path.is_file():  # A pipe or a device.
+        with path.open("wb") as file:
+            yield file
+        return
+    with replacing(path.resolve()) as draft, draft.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def _new_folder(path: Path) -> Iterator[Path]:
+    path.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path, prefix=".rlm-memory-") as staging:
+        yield Path(staging)
+        for pool in Path(staging).iterdir():
+            pool.rename(path / pool.name)
 
 
 def guarded(text: str) -> str:
-    return f"'{text}" if _RISKY.match(text) else text
+    """`text` with an apostrophe before it, if a spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _RISKY.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 @dataclass(frozen=True)
-class Selection:
+class _Selection:
     """One user's rows inside one read transaction."""
 
     connection: Connection
@@ -60,39 +146,43 @@ class Selection:
         return (memory for memory in self.everything() if memory.status == "current")
 
 
-_RIDERS_A_LINE = 100
-_MOST_RIDERS = 100_000
-_encode = json.JSONEncoder(ensure_ascii=False).encode
-
-
-def write_json_lines(view: Selection, stream: TextIO) -> int:
-    riders: dict[str, Iterator[Any]] = {
-        "sessions": transfer.saved_sessions(view.connection, view.user),
-        "origins": transfer.unimplied_origins(view.connection, view.user, view.forgotten),
+def _write_json_lines(selection: _Selection, stream: TextIO) -> int:
+    """Sessions and origins are spread over the memories' lines, so that each line is a memory."""
+    extras: dict[str, Iterator[Any]] = {
+        "sessions": transfer.saved_sessions(selection.connection, selection.user),
+        "origins": transfer.unimplied_origins(
+            selection.connection, selection.user, selection.forgotten
+        ),
     }
-    memories, count = view.everything(), 0
+    memories, count = selection.everything(), 0
     memory = next(memories, None)
     while memory:
         following = next(memories, None)
-        aboard = _board(riders, _RIDERS_A_LINE if following else _MOST_RIDERS)
-        _write_line(stream, memory.to_dict(), _history(view, memory) | aboard)
+        taken = _take(extras, _EXTRAS_A_LINE if following else _MOST_EXTRAS)
+        _write_line(stream, memory.to_dict(), _history(selection, memory) | taken)
         memory, count = following, count + 1
-    while aboard := _board(riders, _MOST_RIDERS):
-        _write_line(stream, {}, aboard)
+    while taken := _take(extras, _MOST_EXTRAS):
+        _write_line(stream, {}, taken)
     return count
 
 
-def _history(view: Selection, memory: Memory) -> dict[str, Any]:
-    past = versions.history(view.connection, view.user, memory.id) if memory.version > 1 else []
+def _history(selection: _Selection, memory: Memory) -> dict[str, Any]:
+    past = (
+        versions.history(selection.connection, selection.user, memory.id)
+        if memory.version > 1
+        else []
+    )
     parts = {
-        "versions": [image.to_dict() for image, _ in past[:-1]],
-        "links": transfer.links_from(view.connection, view.user, memory.id, view.forgotten),
+        "versions": [version.to_dict() for version, _ in past[:-1]],
+        "links": transfer.links_from(
+            selection.connection, selection.user, memory.id, selection.forgotten
+        ),
     }
     return {name: part for name, part in parts.items() if part}
 
 
-def _board(riders: dict[str, Iterator[Any]], room: int) -> dict[str, Any]:
-    return {name: taken for name, rest in riders.items() if (taken := list(islice(rest, room)))}
+def _take(extras: dict[str, Iterator[Any]], room: int) -> dict[str, Any]:
+    return {name: taken for name, rest in extras.items() if (taken := list(islice(rest, room)))}
 
 
 def _write_line(stream: TextIO, fields: dict[str, Any], extra: dict[str, Any]) -> None:
@@ -103,21 +193,18 @@ def _write_line(stream: TextIO, fields: dict[str, Any], extra: dict[str, Any]) -
     stream.write(line + "\n")
 
 
-_ROW_GROUP = 20_000
-
-
-def write_csv(view: Selection, stream: TextIO) -> int:
+def _write_csv(selection: _Selection, stream: TextIO) -> int:
     # Every cell is quoted, so that a semicolon or a tab in the text can start no cell of its own.
     writer = csv.writer(stream, quoting=csv.QUOTE_ALL)
     writer.writerow(FIELDS)
     count = 0
-    for memory in view.current():
+    for memory in selection.current():
         writer.writerow(map(_cell, memory.to_dict().values()))
         count += 1
     return count
 
 
-def write_parquet(view: Selection, file: BinaryIO) -> int:
+def _write_parquet(selection: _Selection, file: BinaryIO) -> int:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -130,7 +217,8 @@ def write_parquet(view: Selection, file: BinaryIO) -> int:
     }
     schema = pa.schema([(name, types.get(name, pa.string())) for name in FIELDS])
     rows = (
-        vars(m) | {"metadata": json.dumps(m.metadata, ensure_ascii=False)} for m in view.current()
+        vars(m) | {"metadata": json.dumps(m.metadata, ensure_ascii=False)}
+        for m in selection.current()
     )
     count = 0
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
@@ -144,14 +232,6 @@ def _cell(value: object) -> str:
     if isinstance(value, str):
         return guarded(value)
     return "" if value in (None, [], {}) else json.dumps(value, ensure_ascii=False)
-
-
-TURN_MARK = "<!-- rlm-memory "
-
-_NO_POOL = "unpooled"
-_LONGEST_NAME = 48
-_DEFAULTS = {"tags": [], "metadata": {}, "access_count": 0, "pinned": False, "status": "current"}
-_UNFIT = re.compile(rf"[\x00-\x08\x0b-\x1f]|^{re.escape(TURN_MARK)}", re.MULTILINE)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -168,22 +248,24 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def write_vault(view: Selection, root: Path) -> int:
+def _write_vault(selection: _Selection, root: Path) -> int:
     count, taken = 0, set[str]()
-    everything = transfer.current_by_place(view.connection, view.user)
+    everything = transfer.current_by_place(selection.connection, selection.user)
     for pool, members in groupby(everything, lambda memory: memory.pool):
-        folder = _free(root, _NO_POOL if pool is None else _slug(pool), "", taken)
+        folder = _unused_path(root, _NO_POOL if pool is None else _slug(pool), "", taken)
         for session, group in groupby(members, lambda m: None if m.seq is None else m.session_id):
             if session is None:
                 count += sum(_write_note(memory, folder, taken) for memory in group)
             else:
-                saved = next(transfer.saved_sessions(view.connection, view.user, session), {})
+                saved = next(
+                    transfer.saved_sessions(selection.connection, selection.user, session), {}
+                )
                 count += _write_session(session, saved, list(group), folder / "sessions", taken)
     return count
 
 
 def _write_note(memory: Memory, folder: Path, taken: set[str]) -> int:
-    path = _free(folder, _slug(memory.key or memory.content), ".md", taken)
+    path = _unused_path(folder, _slug(memory.key or memory.content), ".md", taken)
     _save(path, _fields(memory), [_readable(memory.content)])
     return 1
 
@@ -193,7 +275,7 @@ def _write_session(
 ) -> int:
     front = {"session_id": id} | {k: saved[k] for k in ("title", "parent_id") if k in saved}
     name = f"{turns[0].created_at:%Y-%m-%d}-{_slug(saved.get('title') or id)}"
-    _save(_free(folder, name, ".md", taken), front, map(_turn, turns))
+    _save(_unused_path(folder, name, ".md", taken), front, map(_turn, turns))
     return len(turns)
 
 
@@ -215,7 +297,7 @@ def _fields(memory: Memory) -> dict[str, Any]:
 
 
 def _readable(text: str) -> str:
-    return _UNFIT.sub("\ufffd", text.replace("\r\n", "\n").strip())
+    return _UNFIT_FOR_MARKDOWN.sub("\ufffd", text.replace("\r\n", "\n").strip())
 
 
 def _save(path: Path, front: dict[str, Any], parts: Iterable[str]) -> None:
@@ -230,7 +312,7 @@ def _slug(text: str) -> str:
     return words[:_LONGEST_NAME].strip("-").lower() or "untitled"
 
 
-def _free(folder: Path, name: str, suffix: str, taken: set[str]) -> Path:
+def _unused_path(folder: Path, name: str, suffix: str, taken: set[str]) -> Path:
     number, path = 1, folder / f"{name}{suffix}"
     while str(path) in taken:
         # Jumps ahead, because counting up would be quadratic over thousands of like notes.
@@ -240,83 +322,4 @@ def _free(folder: Path, name: str, suffix: str, taken: set[str]) -> Path:
     return path
 
 
-FORMATS = ("jsonl", "markdown", "csv", "parquet")
-_BY_SUFFIX = {".csv": "csv", ".parquet": "parquet"}
-_AS_TEXT = {"jsonl": write_json_lines, "csv": write_csv}
-
-
-def export(
-    store: "Store",
-    target: str | os.PathLike[str] | TextIO,
-    *,
-    format: str | None = None,
-    forgotten: bool = False,
-) -> int:
-    """Write the memories as they stand at one moment, and return how many were written."""
-    path = Path(target).expanduser() if isinstance(target, str | os.PathLike) else None
-    format = format or _format_of(target, path)
-    _check(store, path, format, forgotten)
-    with store.db.reading() as connection:
-        view = Selection(connection, store.settings.user, forgotten)
-        if path is None:
-            assert not isinstance(target, str | os.PathLike)
-            return _AS_TEXT[format](view, target)
-        if format == "markdown":
-            with _new_folder(path) as folder:
-                return write_vault(view, folder)
-        with _new_file(path) as file:
-            if format == "parquet":
-                return write_parquet(view, file)
-            with io.TextIOWrapper(file, "utf-8", newline="") as stream:
-                return _AS_TEXT[format](view, stream)
-
-
-def _format_of(target: object, path: Path | None) -> str:
-    if path and (path.is_dir() or str(target).endswith("/")):
-        return "markdown"
-    if path and path.suffix.lower() == ".md":
-        raise InputError(f"{path}: a Markdown export is a folder; end its name with /")
-    return _BY_SUFFIX.get(path.suffix.lower() if path else "", "jsonl")
-
-
-def _check(store: "Store", path: Path | None, format: str, forgotten: bool) -> None:
-    if format not in FORMATS:
-        raise InputError(f"unknown format {format!r}. {suggest(format, FORMATS)}")
-    if forgotten and format != "jsonl":
-        raise InputError("only JSON Lines can hold forgotten memories")
-    if path is None:
-        if format not in _AS_TEXT:
-            raise InputError(f"a {format} export needs a path to write to")
-    elif str(path.resolve()).startswith(str(store.db.path.resolve())):
-        raise InputError(f"{path} is the store itself; export to another place")
-    elif not path.absolute().parent.is_dir():
-        raise InputError(f"{path.parent}: no such folder")
-    elif format != "markdown" and path.is_dir():
-        raise InputError(f"{path} is a folder, and a {format} export is a file")
-    elif format == "markdown" and path.exists() and (not path.is_dir() or any(path.iterdir())):
-        # Files left from an earlier export would keep what has since been forgotten.
-        raise InputError(f"{path} is in the way; a Markdown export needs a new or empty folder")
-
-
-@contextmanager
-def _new_file(path: Path) -> Iterator[BinaryIO]:
-    if path.exists() and not path.is_file():  # A pipe or a device.
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".rlm-memory-") as staging:
-        draft = Path(staging, "export")
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-
-
-@contextmanager
-def _new_folder(path: Path) -> Iterator[Path]:
-    path.mkdir(mode=0o700, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path, prefix=".rlm-memory-") as staging:
-        yield Path(staging)
-        for pool in Path(staging).iterdir():
-            pool.rename(path / pool.name)
+_AS_TEXT = {"jsonl": _write_json_lines, "csv": _write_csv}

@@ -10,7 +10,7 @@ from rlm_memory.env.records import checked_flag, checked_metadata, checked_share
 from rlm_memory.errors import InputError, PermissionDeniedError, suggest
 from rlm_memory.memory import STATUSES, TIERS
 
-CHOICES = (
+_CHOICES = (
     "id",
     "key",
     "type",
@@ -68,7 +68,7 @@ class Filters:
             raise PermissionDeniedError(
                 f"this store is open for the user {owner!r}; open another for another user"
             )
-        choices = {name: _values(name, given.pop(name)) for name in CHOICES if name in given}
+        choices = {name: _values(name, given.pop(name)) for name in _CHOICES if name in given}
         if "until" in given:
             given["before"] = _just_after(given.pop("until"))
         return cls(owner, choices, **{name: _read(name, value) for name, value in given.items()})
@@ -76,8 +76,8 @@ class Filters:
 
 def _known(name: str) -> str:
     name = _ALIASES.get(name, name)
-    if name not in CHOICES and name not in _OTHERS:
-        raise InputError(f"unknown filter {name!r}. {suggest(name, CHOICES + _OTHERS)}")
+    if name not in _CHOICES and name not in _OTHERS:
+        raise InputError(f"unknown filter {name!r}. {suggest(name, _CHOICES + _OTHERS)}")
     return name
 
 

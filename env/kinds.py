@@ -5,7 +5,7 @@ from rlm_memory.memory import Memory
 
 HANDOFF, CHECKPOINT, REFLECTION = "handoff", "checkpoint", "reflection"
 RECORDS = (HANDOFF, CHECKPOINT, REFLECTION)
-"""Accounts of a moment. Like turns, they are never merged, summarised or contradicted."""
+"""Accounts of a moment. Similar turns, they are never merged, summarised or contradicted."""
 
 OBSERVATION, PROMOTED, SUMMARY = "observation", "promoted", "summary"
 

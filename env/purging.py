@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlm_memory.env.records import checked_text
-from rlm_memory.env.sql import backups, indexes, memories, sessions
-from rlm_memory.env.sql import purge as erasing
+from rlm_memory.env.sql import administration, erasure, memories, sessions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.home import user_path
@@ -37,25 +36,24 @@ def purge(
     user = store.settings.user
     with store.transaction("purge") as writer:
         connection = writer.connection
-        ids = erasing.with_derived(connection, user, _chosen(connection, user, id, session_id))
+        ids = erasure.with_derived(connection, user, _chosen(connection, user, id, session_id))
         for each in [] if everything else ids:
             writer.reinstate_sources(each)
         writer.flush()
         writer.change()
-        numbers = erasing.erase_memories(connection, user, ids)
+        numbers = erasure.erase_memories(connection, user, ids)
         if session_id is not None:
-            erasing.erase_session(connection, user, session_id)
+            erasure.erase_session(connection, user, session_id)
         if everything:
-            erasing.erase_user(connection, user)
-        indexes.scrub(connection)
-        erasing.count_purge(connection, user, store.clock())
-        known = backups.known(connection)
+            erasure.erase_user(connection, user)
+        erasure.finish(connection, user, store.clock())
+        known = administration.known_backups(connection)
     stop_repls()
     drop_folder(user_path(store.settings))
     try:
         store.searcher.purge(numbers)
     finally:
-        erasing.rewrite(store.db)
+        administration.rewrite(store.db)
     return Purged(len(numbers), known)
 
 
@@ -72,8 +70,8 @@ def _chosen(connection: Connection, user: str, id: str | None, session_id: str |
             raise NotFoundError(f"there is no memory {id!r}")
         return [id]
     if session_id is None:
-        return erasing.ids_of(connection, user)
-    ids = erasing.ids_of(connection, user, checked_text("session_id", session_id))
+        return erasure.ids_of(connection, user)
+    ids = erasure.ids_of(connection, user, checked_text("session_id", session_id))
     if not ids and not sessions.select(connection, user, session_id):
         raise NotFoundError(f"there is no session {session_id!r}")
     return ids

@@ -7,7 +7,7 @@ length of the text, and redacting twice changes nothing more.
 import re
 from functools import cache
 
-MARK = "[redacted]"
+_MARK = "[redacted]"
 
 _TOKENS = (
     r"sk-(?=[\w-]{0,200}\d)[\w-]{16,}",  # OpenAI, Anthropic and those who copied them
@@ -73,7 +73,7 @@ def _hidden(match: re.Match[str]) -> str:
     if _PLACEHOLDER.match(match[group]) or ("name" in found and not _is_assigned_secret(match)):
         return match[0]
     before, after = match.start(group) - match.start(), match.end(group) - match.start()
-    return match[0][:before] + MARK + match[0][after:]
+    return match[0][:before] + _MARK + match[0][after:]
 
 
 def _is_assigned_secret(match: re.Match[str]) -> bool:

@@ -28,7 +28,47 @@ from rlm_memory.memory import Memory
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
 
+
 _COUNTS = ("added", "updated", "moved", "retired", "restored")
+
+_BATCH = 2_000
+_FOLLOWED = ("tags", "metadata", "type", "pool", "importance", "confidence")
+
+# A file this fresh could change again without its time moving on, so the next scan reads it too.
+_SETTLED_SECONDS = 2
+
+_TICK_MILLISECONDS = 500
+
+
+def watch(store: "Store", folder: str | os.PathLike[str]) -> Path:
+    """Have every later scan look at `folder`."""
+    path = _absolute(folder)
+    if not path.is_dir():
+        raise InputError(f"{folder}: {'not a folder' if path.exists() else 'no such folder'}")
+    if not str(path).isprintable():
+        raise InputError(f"{folder!r}: a watched folder needs a printable name")
+    with store.db.writing() as connection:
+        imports.add_folder(connection, store.settings.user, str(path))
+    return path
+
+
+def unwatch(store: "Store", folder: str | os.PathLike[str]) -> None:
+    """Stop looking at `folder`. Its memories stay."""
+    path = _absolute(folder)
+    with store.db.writing() as connection:
+        if imports.remove_folder(connection, store.settings.user, str(path)):
+            return
+    if path in watched_folders(store):
+        raise InputError(f"{folder} is watched by the setting imports.watch; remove it there")
+    raise NotFoundError(f"{folder} is not watched; `watch --list` shows what is")
+
+
+def watched_folders(store: "Store") -> list[Path]:
+    """This user's own, and those in the settings, where a relative path starts at the home."""
+    with store.db.reading() as connection:
+        own = imports.folders(connection, store.settings.user)
+    named = (store.settings.home / Path(each).expanduser() for each in store.settings.imports.watch)
+    return sorted({*map(Path, own), *map(_absolute, named)})
 
 
 @dataclass
@@ -56,53 +96,70 @@ class ScanSummary:
         return f"Watched files that changed: {self.files:,}." if self.files else "Nothing changed."
 
 
-def watched_folders(store: "Store") -> list[Path]:
-    """This user's own, and those in the settings, where a relative path starts at the home."""
+def scan_watched(store: "Store", *, dry_run: bool = False) -> ScanSummary:
+    """Bring the memories into step with the watched folders. A bad file is only reported."""
+    summary, user = ScanSummary(), store.settings.user
+    found, seen = _files(store, summary)
     with store.db.reading() as connection:
-        own = imports.folders(connection, store.settings.user)
-    named = (store.settings.home / Path(each).expanduser() for each in store.settings.imports.watch)
-    return sorted({*map(Path, own), *map(_absolute, named)})
+        stamps = imports.stamps(connection, user) if seen else {}
+        unsettled = bool(seen and imports.gone(connection, user))
+    changed = [source for path, source in found.items() if stamps.get(path) != _stamp(source)]
+    deleted = [p for p in stamps if p not in found and any(map(Path(p).is_relative_to, seen))]
+    summary.files = len(changed) + len(deleted)
+    if dry_run or not (summary.files or unsettled):
+        return summary
+    mirror = _Mirror(store, summary)
+    for source in changed:
+        fresh = (
+            source.modified and abs(time.time() - source.modified.timestamp()) < _SETTLED_SECONDS
+        )
+        mirror.read(source, "" if fresh else _stamp(source))
+    mirror.settle(deleted)
+    return summary
 
 
-def watch(store: "Store", folder: str | os.PathLike[str]) -> Path:
-    """Have every later scan look at `folder`."""
-    path = _absolute(folder)
-    if not path.is_dir():
-        raise InputError(f"{folder}: {'not a folder' if path.exists() else 'no such folder'}")
-    if not str(path).isprintable():
-        raise InputError(f"{folder!r}: a watched folder needs a printable name")
-    with store.db.writing() as connection:
-        imports.add_folder(connection, store.settings.user, str(path))
-    return path
+def follow(store: "Store", stop: threading.Event | None = None) -> Iterator[ScanSummary]:
+    """The first scan, and then each one that has something to report, until `stop` is set."""
+    import watchfiles
 
-
-def unwatch(store: "Store", folder: str | os.PathLike[str]) -> None:
-    """Stop looking at `folder`. Its memories stay."""
-    path = _absolute(folder)
-    with store.db.writing() as connection:
-        if imports.remove_folder(connection, store.settings.user, str(path)):
-            return
-    if path in watched_folders(store):
-        raise InputError(f"{folder} is watched by the setting imports.watch; remove it there")
-    raise NotFoundError(f"{folder} is not watched; `watch --list` shows what is")
+    home = store.settings.home.resolve()
+    yield (summary := scan_watched(store))
+    reported = summary.problems
+    folders = [folder for folder in watched_folders(store) if folder.is_dir()]
+    # The store's own writes must not set off a scan, if its home lies in a watched folder.
+    outside = [folder for folder in folders if home in folder.resolve().parents]
+    events = watchfiles.watch(
+        *folders,
+        watch_filter=lambda _, path: not _within(path, [home]) or _within(path, outside),
+        stop_event=stop,
+        rust_timeout=_TICK_MILLISECONDS,
+        yield_on_timeout=True,
+    )
+    # The first tick catches what changed before the system began to report. Later timed scans
+    # cover network drives, which report nothing.
+    due = 0.0
+    for changes in events if folders else ():
+        if not changes and time.monotonic() < due:
+            continue
+        summary = scan_watched(store)
+        due = time.monotonic() + store.settings.imports.scan_minutes * 60
+        if summary.changed or (summary.problems and summary.problems != reported):
+            yield summary
+        reported = summary.problems
 
 
 def _absolute(folder: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(Path(folder).expanduser()))
 
 
-_BATCH = 2_000
-_FOLLOWED = ("tags", "metadata", "type", "pool", "importance", "confidence")
-
-
-class Mirror:
+class _Mirror:
     def __init__(self, store: "Store", summary: ScanSummary) -> None:
         self._store, self._summary, self._user = store, summary, store.settings.user
         self._batch = f"watch-{secrets.token_hex(4)}"
         self._successors: dict[str, str] = {}
 
     def read(self, source: Source, stamp: str) -> None:
-        path, report, twins = source.label, ImportSummary(), dict[str, str]()
+        path, report, local_ids = source.label, ImportSummary(), dict[str, str]()
         entries = self._own(Checker(Options(), self._user, self._store.clock(), report), source)
         present: set[str] = set()
         more = True
@@ -112,11 +169,11 @@ class Mirror:
             with self._store.transaction("watch", path, self._batch) as writer:
                 for entry in batch:
                     if not isinstance(entry.what, Record):
-                        self._count(store_entry(writer, entry, twins, writer.now))
+                        self._count(store_entry(writer, entry, local_ids, writer.now))
                     elif memory := self._follow(writer, entry.what):
                         present.add(memory.id)
                 if not more:
-                    transfer.settle_links(writer.connection, self._user, self._batch, twins)
+                    transfer.settle_links(writer.connection, self._user, self._batch, local_ids)
                     # An entry that cannot be read just now has not been deleted.
                     self._compare(writer, path, present, whole=not (report.bad or report.warnings))
                     imports.set_stamp(writer.connection, self._user, path, stamp)
@@ -195,32 +252,6 @@ class Mirror:
         return stored.memory.version + 1
 
 
-# A file this fresh could change again without its time moving on, so the next scan reads it too.
-_SETTLED_SECONDS = 2
-
-
-def scan_watched(store: "Store", *, dry_run: bool = False) -> ScanSummary:
-    """Bring the memories into step with the watched folders. A bad file is only reported."""
-    summary, user = ScanSummary(), store.settings.user
-    found, seen = _files(store, summary)
-    with store.db.reading() as connection:
-        stamps = imports.stamps(connection, user) if seen else {}
-        unsettled = bool(seen and imports.gone(connection, user))
-    changed = [source for path, source in found.items() if stamps.get(path) != _stamp(source)]
-    deleted = [p for p in stamps if p not in found and any(map(Path(p).is_relative_to, seen))]
-    summary.files = len(changed) + len(deleted)
-    if dry_run or not (summary.files or unsettled):
-        return summary
-    mirror = Mirror(store, summary)
-    for source in changed:
-        fresh = (
-            source.modified and abs(time.time() - source.modified.timestamp()) < _SETTLED_SECONDS
-        )
-        mirror.read(source, "" if fresh else _stamp(source))
-    mirror.settle(deleted)
-    return summary
-
-
 def _files(store: "Store", summary: ScanSummary) -> tuple[dict[str, Source], list[Path]]:
     """The files by path, and the folders that could be seen."""
     found: dict[str, Source] = {}
@@ -239,39 +270,6 @@ def _files(store: "Store", summary: ScanSummary) -> tuple[dict[str, Source], lis
 
 def _stamp(source: Source) -> str:
     return f"{source.size} {source.modified}"
-
-
-_TICK_MILLISECONDS = 500
-
-
-def follow(store: "Store", stop: threading.Event | None = None) -> Iterator[ScanSummary]:
-    """The first scan, and then each one that has something to report, until `stop` is set."""
-    import watchfiles
-
-    home = store.settings.home.resolve()
-    yield (summary := scan_watched(store))
-    reported = summary.problems
-    folders = [folder for folder in watched_folders(store) if folder.is_dir()]
-    # The store's own writes must not set off a scan, if its home lies in a watched folder.
-    outside = [folder for folder in folders if home in folder.resolve().parents]
-    events = watchfiles.watch(
-        *folders,
-        watch_filter=lambda _, path: not _within(path, [home]) or _within(path, outside),
-        stop_event=stop,
-        rust_timeout=_TICK_MILLISECONDS,
-        yield_on_timeout=True,
-    )
-    # The first tick catches what changed before the system began to report. Later timed scans
-    # cover network drives, which report nothing.
-    due = 0.0
-    for changes in events if folders else ():
-        if not changes and time.monotonic() < due:
-            continue
-        summary = scan_watched(store)
-        due = time.monotonic() + store.settings.imports.scan_minutes * 60
-        if summary.changed or (summary.problems and summary.problems != reported):
-            yield summary
-        reported = summary.problems
 
 
 def _within(path: str, folders: list[Path]) -> bool:

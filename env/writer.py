@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from rlm_memory.clock import TimeLike, to_utc
@@ -19,13 +19,13 @@ from rlm_memory.env.records import (
 )
 from rlm_memory.env.sql import changes, links, maintenance, memories, origins, sessions, versions
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.indexes import Indexed, reindex
+from rlm_memory.env.sql.keywords import Indexed
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.errors import ConflictError, InputError, NotFoundError, suggest
 from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY, Link, Memory, from_fields
 
 _INDEX_BATCH = 5_000
-# A new version under a key keeps these unless it gives them. Where it came from is its own.
+# A new version under a key inherits these fields unless it gives them.
 _INHERITED = ("type", "importance", "pool", "tags", "project", "metadata", "pinned")
 _KEPT = ("id", "recorded_at", "last_accessed", "access_count")
 _CLOCKED = ("created_at", "updated_at", "valid_from", "version")
@@ -34,7 +34,6 @@ _FIXED = (
     *("recorded_at", "updated_at", "last_accessed", "access_count"),
 )
 _CLEARABLE = ("key", "pool", "project", "session_id", "seq", "role", "speaker", "source")
-_SESSION_FIELDS = ("parent_id", "title", "project", "status", "started_at", "ended_at", "metadata")
 
 
 class Added(NamedTuple):
@@ -61,6 +60,7 @@ class Writer:
         """None until something is written."""
         self.stated: dict[str, None] = {}
         """In order, the ids of the notes that were added, repeated or reworded."""
+        self._restated = 0
         self._last_seq: dict[str, int] = {}
         self._entry = (action, reason, batch)
         self._unindexed: dict[int, tuple[Indexed | None, Indexed | None]] = {}
@@ -186,6 +186,12 @@ class Writer:
             self._last_seq[session_id] = -1 if last is None else last
         return self._last_seq[session_id] + 1
 
+    def restate(self, id: str) -> None:
+        """Record that a note was said again. A microsecond each keeps one batch's in order."""
+        at = self.now + timedelta(microseconds=self._restated)
+        maintenance.restate(self.connection, self.user, id, at)
+        self._restated += 1
+
     def insert(self, memory: Memory, mark: int | None) -> bool:
         """False if the id is taken. `mark` is the memory's fingerprint."""
         n = memories.insert(self.connection, memory, self.change(), mark)
@@ -216,7 +222,9 @@ class Writer:
         self._unindexed.clear()
         if changed:
             removed = [old for old, _ in changed if old is not None]
-            reindex(self.connection, removed, [new for _, new in changed if new is not None])
+            memories.reindex(
+                self.connection, removed, [new for _, new in changed if new is not None]
+            )
 
     def _queue_for_index(self, n: int, old: Indexed | None, new: Indexed | None) -> None:
         if new and new.seq is not None and new.session_id in self._last_seq:
@@ -295,7 +303,7 @@ def _merge(writer: Writer, stored: Stored, memory: Memory, given: Mapping[str, A
     if old.created_at == old.recorded_at:
         # After "I live in Oslo", "I live in Graz" and "I live in Oslo", the third is merged into
         # the first. Without the time of the repetition, it would then lose to the second.
-        maintenance.restate(writer.connection, writer.user, old.id, writer.now)
+        writer.restate(old.id)
     old = replace(old, access_count=old.access_count + 1, last_accessed=writer.now)
     if all(getattr(old, name) == value for name, value in fields.items()):
         return old
@@ -345,8 +353,10 @@ def _check_version(memory: Memory, expected: int | None) -> None:
 
 
 def _session_field(name: str, value: Any) -> Any:
-    if name not in _SESSION_FIELDS:
-        raise InputError(f"unknown session field {name!r}. {suggest(name, _SESSION_FIELDS)}")
+    if name not in sessions.SESSION_FIELDS:
+        raise InputError(
+            f"unknown session field {name!r}. {suggest(name, sessions.SESSION_FIELDS)}"
+        )
     if name == "metadata":
         return checked_metadata(name, value or {})
     if value is None:

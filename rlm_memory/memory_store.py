@@ -380,11 +380,11 @@ class MemoryStore:
         **state: Unpack[HandoffState],
     ) -> Memory:
         """Save where the session stands. Takes the same arguments as `sleep`."""
-        from rlm_memory.env.lifecycle.handoffs import Meant, checkpoint
+        from rlm_memory.env.lifecycle.handoffs import SessionChoice, checkpoint
 
         given: dict[str, Any] = {**state, "working_on": working_on}
         caller = self.caller or os.getpid()
-        return checkpoint(self, given, done, Meant(session_id, project, caller))
+        return checkpoint(self, given, done, SessionChoice(session_id, project, caller))
 
     def sleep(
         self,
@@ -400,11 +400,11 @@ class MemoryStore:
         `state` is `blocked`, `next_steps`, `decisions` and `open_questions`, each a text or a list
         of them. `done` names the commitments that were kept.
         """
-        from rlm_memory.env.lifecycle.handoffs import Meant, sleep
+        from rlm_memory.env.lifecycle.handoffs import SessionChoice, sleep
 
         given: dict[str, Any] = {**state, "working_on": working_on}
         caller = self.caller or os.getpid()
-        return sleep(self, given, done, Meant(session_id, project, caller))
+        return sleep(self, given, done, SessionChoice(session_id, project, caller))
 
     def recover(
         self, session_id: str | None = None, *, project: str | None = None

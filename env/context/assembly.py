@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from rlm_memory.env.context.sources import UNASKED, Candidate, Profile, Sources, caps, chosen
+from rlm_memory.env.context.sources import RELEVANT_ONLY, Candidate, Profile, Sources, caps, chosen
 from rlm_memory.env.kinds import CONFLICTS_WITH, RECORDS
 from rlm_memory.env.lines import CLOSING, OPENING, quote
 from rlm_memory.env.records import MAX_CONTENT, checked_count, checked_text
@@ -15,50 +15,6 @@ from rlm_memory.env.store import Store
 from rlm_memory.env.terms import spell
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.memory import DERIVED_FROM, Memory
-
-
-def size(text: str, exact: bool) -> int:
-    """Tokens in `text`, or else its bytes: no token is shorter than one."""
-    if not exact:
-        return len(text.encode())
-    from rlm_memory.tokens import count_tokens
-
-    return count_tokens(text)
-
-
-class LineBudget:
-    """No token spans a line break that a dash or a bracket follows, so the lines' counts add up."""
-
-    def __init__(self, budget: int, max_chars: int | None, exact: bool) -> None:
-        self._lines: list[str] = []
-        self._exact = exact
-        self._budget = budget
-        self._tokens = size(OPENING, exact) + size(CLOSING, exact)
-        self._chars = (math.inf if max_chars is None else max_chars) - _units(OPENING + CLOSING)
-
-    @property
-    def text(self) -> str:
-        return "".join([OPENING, *self._lines, CLOSING]) if self._lines else ""
-
-    @property
-    def tokens(self) -> int:
-        return self._tokens if self._lines else 0
-
-    def add(self, line: str) -> bool:
-        """False if the line does not fit."""
-        line += "\n"
-        chars = _units(line)
-        if chars > self._chars or (total := self._tokens + size(line, self._exact)) > self._budget:
-            return False
-        self._lines.append(line)
-        self._tokens, self._chars = total, self._chars - chars
-        return True
-
-
-def _units(text: str) -> int:
-    """Characters as the hosts, written in JavaScript, count them: an emoji is two."""
-    return len(text.encode("utf-16-le")) // 2
-
 
 _STRATEGIES = ("relevance", "recency", "hybrid")
 _WIDTHS = (600, 200, 80)  # Characters of a memory shown: the most that still fits.
@@ -116,7 +72,7 @@ def assemble(
     profile, strategy = chosen(profile, task), strategy or settings.strategy
     if strategy not in _STRATEGIES:
         raise InputError(f"unknown strategy {strategy!r}. {suggest(str(strategy), _STRATEGIES)}")
-    limits = UNASKED if relevant_only else caps(profile, task)
+    limits = RELEVANT_ONLY if relevant_only else caps(profile, task)
     with store.db.reading() as connection:
         excluded = _names(exclude), _names(exclude_sessions)
         semantic = False if fast else None
@@ -128,9 +84,55 @@ def assemble(
         for source, each in picked
         if any(block.add(line) for line in _renderings(source, each))
     ]
-    # Only what the task called for was used. Were the rest counted, it would never fade.
-    store.touch(item.id for item in items if task and item.source in UNASKED)
+    # Only what the task called for counts as used, or whatever is always shown would never fade.
+    store.touch(item.id for item in items if task and item.source in RELEVANT_ONLY)
     return Context(block.text, items, block.tokens, budget, profile, len(picked) - len(items))
+
+
+def size(text: str, exact: bool) -> int:
+    """Tokens in `text`, or else its bytes: no token is shorter than one."""
+    if not exact:
+        return len(text.encode())
+    from rlm_memory.tokens import count_tokens
+
+    return count_tokens(text)
+
+
+class LineBudget:
+    """Collects lines while they fit a budget.
+
+    Each line is counted alone, which is exact: no token spans a line break and the dash after it.
+    """
+
+    def __init__(self, budget: int, max_chars: int | None, exact: bool) -> None:
+        self._lines: list[str] = []
+        self._exact = exact
+        self._budget = budget
+        self._tokens = size(OPENING, exact) + size(CLOSING, exact)
+        self._chars = (math.inf if max_chars is None else max_chars) - _units(OPENING + CLOSING)
+
+    @property
+    def text(self) -> str:
+        return "".join([OPENING, *self._lines, CLOSING]) if self._lines else ""
+
+    @property
+    def tokens(self) -> int:
+        return self._tokens if self._lines else 0
+
+    def add(self, line: str) -> bool:
+        """False if the line does not fit."""
+        line += "\n"
+        chars = _units(line)
+        if chars > self._chars or (total := self._tokens + size(line, self._exact)) > self._budget:
+            return False
+        self._lines.append(line)
+        self._tokens, self._chars = total, self._chars - chars
+        return True
+
+
+def _units(text: str) -> int:
+    """Characters as the hosts, written in JavaScript, count them: an emoji is two."""
+    return len(text.encode("utf-16-le")) // 2
 
 
 def _choose(

@@ -21,7 +21,7 @@ from rlm_memory.memory import Memory
 Profile = dict[str, int]
 """The most items from each source, the most valued source first."""
 
-PROFILES: dict[str, Profile] = {
+_PROFILES: dict[str, Profile] = {
     "default": {
         "trigger": 8,
         "search": 12,
@@ -65,7 +65,7 @@ PROFILES: dict[str, Profile] = {
         "preference": 6,
     },
 }
-UNASKED: Profile = {"trigger": 4, "search": 5}
+RELEVANT_ONLY: Profile = {"trigger": 4, "search": 5}
 """For a prompt in mid-conversation: only what the prompt itself calls for."""
 
 _STATE = ("checkpoint", "handoff")
@@ -75,10 +75,16 @@ _CUES = {
     "handoff": r"\b(resume|hand-?off|take over|left off|pick up|catch up)\b",
 }
 
+_POOL = 40  # Notes read from each end, the newest and the most important.
+_ENOUGH_HITS, _HITS, _MOST_HITS = 8, 24, 200
+_PREDICTING = 1500  # Characters of the last session that stand in for a task.
+_LONGEST_TASK = 20_000
+_DATED = (CHECKPOINT, REFLECTION)  # They repeat what other memories say, as it stood then.
+
 
 def caps(name: str, task: str) -> Profile:
     """With no task, where things were left comes before any guess at what is needed."""
-    profile = PROFILES[name]
+    profile = _PROFILES[name]
     return profile if task else {k: profile[k] for k in _STATE if k in profile} | profile
 
 
@@ -86,16 +92,9 @@ def chosen(name: str, task: str) -> str:
     """The profile's name. `auto` goes by the words of the task."""
     if name == "auto":
         return next((k for k, cue in _CUES.items() if re.search(cue, task.lower())), "default")
-    if name not in PROFILES:
-        raise InputError(f"unknown profile {name!r}. {suggest(str(name), [*PROFILES, 'auto'])}")
+    if name not in _PROFILES:
+        raise InputError(f"unknown profile {name!r}. {suggest(str(name), [*_PROFILES, 'auto'])}")
     return name
-
-
-_POOL = 40  # Notes read from each end, the newest and the most important.
-_ENOUGH_HITS, _HITS, _MOST_HITS = 8, 24, 200
-_PREDICTING = 1500  # Characters of the last session that stand in for a task.
-_LONGEST_TASK = 20_000
-_DATED = (CHECKPOINT, REFLECTION)  # They repeat what other memories say, as it stood then.
 
 
 @dataclass(frozen=True)
@@ -172,10 +171,14 @@ class Sources:
 
     def _commitment(self) -> Iterator[Candidate]:
         found = open_commitments(self.connection, self._user, self.project)
-        return self._weighed([each for each in found if self._belongs(each)], "open commitment")
+        return self._weighed(
+            [each for each in found if self._always_applies(each)], "open commitment"
+        )
 
     def _structural(self) -> Iterator[Candidate]:
-        for memory in filter(self._belongs, maintenance.pinned(self.connection, self._user, _POOL)):
+        for memory in filter(
+            self._always_applies, maintenance.pinned(self.connection, self._user, _POOL)
+        ):
             yield Candidate(memory, "pinned", 1.0)
         yield from self._weighed(
             [m for m in self._notes if m.importance >= STRUCTURAL], "important"
@@ -212,10 +215,10 @@ class Sources:
                 by_importance=by,
             )
         }
-        return list(filter(self._belongs, found.values()))
+        return list(filter(self._always_applies, found.values()))
 
-    def _belongs(self, note: Memory) -> bool:
-        """Whether a note applies whatever the task. One with triggers waits for them."""
+    def _always_applies(self, note: Memory) -> bool:
+        """Whether a note may be shown whatever the task. One with triggers needs a trigger."""
         general = note.type == "preference" or note.pinned
         return not note.metadata.get("triggers") and (
             general or self.project in (note.project or "", None)

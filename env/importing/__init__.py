@@ -1,7 +1,7 @@
 """Brings histories into a store. docs/import.md describes the formats and the rules.
 
-A file passes through `sources` (finding and opening), `detection` (which format), a reader in
-`formats` (records), `plan` (checking) and `run` (writing).
+`run` takes each file through `sources` (finding and opening), `detection` (which format), a reader
+in `formats` (records) and `storing` (checking and writing).
 """
 
 from typing import TYPE_CHECKING, Any

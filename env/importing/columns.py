@@ -1,6 +1,6 @@
 """Which column or key holds which of a memory's fields. The rest go to its metadata.
 
-What cannot be turned is passed on unchanged, for the store's own check to name.
+A value that cannot be converted is passed on unchanged, so that the store's check reports it.
 """
 
 import json
@@ -19,78 +19,12 @@ _LEVELS = {"critical": 1.0, "high": 0.8, "medium": 0.5, "normal": 0.5, "low": 0.
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1", "x"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "0"), False)
 _BLANKS = {"", "null", "none", "nan", "nat", "n/a", "#n/a", "na", "-", "—", "\\n"}
-ROLES = {
+_ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "ai", "gpt", "bot", "model"), "assistant"),
     **dict.fromkeys(("tool", "function", "toolresult"), "tool"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
-
-
-def is_blank(value: object) -> bool:
-    """Whether a cell that should hold a number, a time or a choice says that it has none."""
-    return value != value or (isinstance(value, str) and value.strip().lower() in _BLANKS)
-
-
-def as_content(value: Any) -> Any:
-    if isinstance(value, list) and all(isinstance(block, dict | str) for block in value):
-        return block_text(value)
-    return str(value) if isinstance(value, float) and value == value else value
-
-
-def as_share(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if found := _NUMBER.fullmatch(" ".join(value.split())):
-        return float(found[1].replace(",", ".") + (found[2] or "")) / (100 if found[3] else 1)
-    return _LEVELS.get(value.strip().lower(), value)
-
-
-def as_count(value: Any) -> Any:
-    text = value.strip() if isinstance(value, str) and len(value) < 30 else ""
-    if re.fullmatch(r"\d{1,3}([,. '\u00a0\u202f]\d{3})+", text):
-        return int(re.sub(r"\D", "", text))
-    whole = re.fullmatch(r"\+?(\d+)([.,]0+)?", text)
-    return int(whole[1]) if whole else value
-
-
-def as_flag(value: Any) -> Any:
-    return _FLAGS.get(value.strip().lower(), value) if isinstance(value, str) else value
-
-
-def as_choice(value: Any) -> Any:
-    """A built-in type or a tier, in any case."""
-    word = value.strip().lower() if isinstance(value, str) else ""
-    return word if word in TYPES or word in TIERS else value
-
-
-def as_role(value: Any) -> Any:
-    return ROLES.get(value.strip().lower(), value) if isinstance(value, str) else value
-
-
-def as_words(value: Any) -> list[Any]:
-    """Tags or triggers: a list, its JSON or Python spelling, `a, b`, `a; b` or `#a #b`."""
-    value = as_json(value)
-    if isinstance(value, list):
-        scalars = (word for word in value if word is not None and word != "")
-        return [word if isinstance(word, list | dict) else str(word) for word in scalars]
-    if not isinstance(value, str):
-        return [value if isinstance(value, dict) else str(value)]
-    if value.startswith("[") and value.endswith("]"):
-        value = value[1:-1]
-    words = (word.strip().strip("'\"").removeprefix("#") for word in re.split(r"[,;|]| #", value))
-    return [word for word in words if word]
-
-
-def as_json(value: Any) -> Any:
-    """The list or object that a cell spells out, if it does."""
-    if isinstance(value, str) and value.startswith(("[", "{")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            return value
-    return value
-
 
 Aliases = Mapping[str, str]
 """From a field to its other names, best first and parted by spaces."""
@@ -109,25 +43,8 @@ ALIASES: Aliases = {
 
 # Other programs mean something else by these, so they count only beside `recorded_at`.
 _BOOKKEEPING = ("origin", "status", "version")
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("importance", "confidence"), as_share),
-    **dict.fromkeys(("seq", "access_count", "version"), as_count),
-    **dict.fromkeys(("pinned", "trusted"), as_flag),
-    **dict.fromkeys(("type", "tier"), as_choice),
-    **dict.fromkeys(TIMES, lambda value: value),  # Read later, once a time column is joined on.
-    "role": as_role,
-    "tags": as_words,
-    "metadata": as_json,
-}
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AaPp]\.?[Mm]\.?)?( ?Z| ?[+-][\d:]+| [A-Z]+)?")
 _MESSAGE_KINDS = ("message", "text", "chat")
-
-
-@lru_cache(maxsize=4096)
-def normal(name: str) -> str:
-    """`Created At`, `createdAt` and `created-at` are all `created_at`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
 
 
 class Columns:
@@ -168,9 +85,9 @@ class Columns:
             elif value is None:
                 continue
             elif name == "content":
-                fields[name] = value if isinstance(value, str) else as_content(value)
+                fields[name] = value if isinstance(value, str) else _as_content(value)
             elif convert := _CONVERTERS.get(name):
-                if not is_blank(value):
+                if not _is_blank(value):
                     fields[name] = convert(value)
             elif value != "":
                 fields[name] = value
@@ -207,6 +124,90 @@ class Columns:
                 fields[name] = self._dates.read(fields[name], name)
 
 
+def _is_blank(value: object) -> bool:
+    """Whether a cell that should hold a number, a time or a choice says that it has none."""
+    return value != value or (isinstance(value, str) and value.strip().lower() in _BLANKS)
+
+
+def _as_content(value: Any) -> Any:
+    if isinstance(value, list) and all(isinstance(block, dict | str) for block in value):
+        return block_text(value)
+    return str(value) if isinstance(value, float) and value == value else value
+
+
+def _as_share(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if found := _NUMBER.fullmatch(" ".join(value.split())):
+        return float(found[1].replace(",", ".") + (found[2] or "")) / (100 if found[3] else 1)
+    return _LEVELS.get(value.strip().lower(), value)
+
+
+def _as_count(value: Any) -> Any:
+    text = value.strip() if isinstance(value, str) and len(value) < 30 else ""
+    if re.fullmatch(r"\d{1,3}([,. '\u00a0\u202f]\d{3})+", text):
+        return int(re.sub(r"\D", "", text))
+    whole = re.fullmatch(r"\+?(\d+)([.,]0+)?", text)
+    return int(whole[1]) if whole else value
+
+
+def _as_flag(value: Any) -> Any:
+    return _FLAGS.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+def _as_choice(value: Any) -> Any:
+    """A built-in type or a tier, in any case."""
+    word = value.strip().lower() if isinstance(value, str) else ""
+    return word if word in TYPES or word in TIERS else value
+
+
+def _as_role(value: Any) -> Any:
+    return _ROLES.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+def as_words(value: Any) -> list[Any]:
+    """Tags or triggers: a list, its JSON or Python spelling, `a, b`, `a; b` or `#a #b`."""
+    value = _as_json(value)
+    if isinstance(value, list):
+        scalars = (word for word in value if word is not None and word != "")
+        return [word if isinstance(word, list | dict) else str(word) for word in scalars]
+    if not isinstance(value, str):
+        return [value if isinstance(value, dict) else str(value)]
+    if value.startswith("[") and value.endswith("]"):
+        value = value[1:-1]
+    words = (word.strip().strip("'\"").removeprefix("#") for word in re.split(r"[,;|]| #", value))
+    return [word for word in words if word]
+
+
+def _as_json(value: Any) -> Any:
+    """The list or object that a cell spells out, if it does."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
+
+
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("importance", "confidence"), _as_share),
+    **dict.fromkeys(("seq", "access_count", "version"), _as_count),
+    **dict.fromkeys(("pinned", "trusted"), _as_flag),
+    **dict.fromkeys(("type", "tier"), _as_choice),
+    **dict.fromkeys(TIMES, lambda value: value),  # Read later, once a time column is joined on.
+    "role": _as_role,
+    "tags": as_words,
+    "metadata": _as_json,
+}
+
+
+@lru_cache(maxsize=4096)
+def normal(name: str) -> str:
+    """`Created At`, `createdAt` and `created-at` are all `created_at`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
+
+
 def _settle_meanings(fields: dict[str, Any], extra: dict[str, Any]) -> None:
     """Move to `extra` what has a field's name but plainly another meaning."""
     if isinstance(fields.get("session_id"), dict | list):
@@ -219,7 +220,7 @@ def _settle_meanings(fields: dict[str, Any], extra: dict[str, Any]) -> None:
         extra["author"] = fields.pop("speaker")
         if name := author.get("name") or author.get("username"):
             fields["speaker"] = name
-    if "role" not in fields and (role := ROLES.get(as_text(fields.get("speaker")).lower())):
+    if "role" not in fields and (role := _ROLES.get(as_text(fields.get("speaker")).lower())):
         fields["role"] = role
     if fields.get("type") in _MESSAGE_KINDS and ("role" in fields or "speaker" in fields):
         extra["type"] = fields.pop("type")

@@ -21,7 +21,6 @@ from rlm_memory.env.importing.formats import (
     mem0,
     messages,
     openclaw,
-    own_export,
     plain,
     rows,
     table,
@@ -96,9 +95,9 @@ class FileReader:
     def _markdown(self, reading: Reading) -> Iterator[Item]:
         front, body, line = split_front_matter(reading.whole_text())
         if front and ENVELOPE in front:
-            return own_export.read(front, body, line)
+            return markdown.read_own_export(front, body, line)
         note = markdown.Note.of(reading, front, body, line)
-        if plain.matches(reading.source.path):
+        if plain.is_workspace_note(reading.source.path):
             self.format = "openclaw"
             return plain.read_workspace(note)
         if inside := reading.source.vault_path:

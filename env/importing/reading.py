@@ -27,7 +27,7 @@ FORMATS = (
     "markdown",
     "text",
 )
-DATE_ORDERS = ("dmy", "mdy", "ymd")
+_DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Options:
     tags: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name, known in (("format", FORMATS), ("date_order", DATE_ORDERS)):
+        for name, known in (("format", FORMATS), ("date_order", _DATE_ORDERS)):
             if (value := getattr(self, name)) not in (None, *known):
                 raise InputError(f"unknown {name} {value!r}. {suggest(str(value), known)}")
         try:

@@ -1,7 +1,7 @@
 """An import: read and check everything, then write a batch a transaction. Also taking one back.
 
-So a bad record can refuse the import with nothing stored, no other writer waits for long, and a
-run that was interrupted leaves whole batches, which the next run finds already there.
+Checking first lets a bad record refuse the import with nothing stored. Batches keep other writers
+from waiting long, and let the next run go on from where an interrupted one stopped.
 """
 
 import os
@@ -27,14 +27,78 @@ from rlm_memory.errors import InputError, NotFoundError, suggest
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
 
+
 # A batch is one transaction: long enough to spread its cost, short enough not to hold up a hook.
 _BATCH_ENTRIES = 4_000
 _BATCH_CHARACTERS = 2_000_000
 _BATCHES_IN_MEMORY = 16
 
+PathLike = str | os.PathLike[str]
+Progress = Callable[[int, int], None]
 
-class Spool:
-    """`file` must be private and nameless, since what is read back from it is unpickled."""
+_STEPS = 1000
+_READING_STEPS = 300
+
+
+def import_paths(
+    store: "Store",
+    paths: PathLike | Iterable[PathLike],
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> ImportSummary:
+    """Import files, folders and zips; `-` is standard input. `options` are those of `Options`.
+
+    Keyword search finds the memories on return, and `store.sync()` waits for their embedding.
+    """
+    chosen, report = _options(options), progress or (lambda done, total: None)
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    summary, home = ImportSummary(dry_run=chosen.dry_run), store.settings.home
+    with ExitStack() as stack:
+        sources = [source for path in given for source in find_sources(path, home, stack)]
+        spool = _Spool(stack.enter_context(tempfile.TemporaryFile(dir=home)))
+        _read(sources, Checker(chosen, store.settings.user, store.clock(), summary), spool, report)
+        if summary.bad and not (chosen.skip_bad and spool.size):
+            raise InputError(_refusal(summary, spool.size))
+        if not summary.formats:
+            raise InputError(f"nothing to import in {', '.join(map(str, given)) or 'no paths'}")
+        owners = _Owners(spool.owners, store.settings.user, chosen, summary)
+        if chosen.dry_run:
+            _predict(store, spool, owners, summary)
+        elif spool.size:
+            _write(store, given, spool, owners, summary, report)
+    return summary
+
+
+def past_imports(store: "Store") -> list[PastImport]:
+    """Newest first."""
+    with store.db.reading() as connection:
+        return imports.history(connection, store.settings.user)
+
+
+def undo_import(store: "Store", import_id: str | None = None) -> tuple[str, int]:
+    """Take back an import, by default the latest. Returns its id and how many memories it wrote.
+
+    Unlike forgetting, this lets the same files be imported again.
+    """
+    past = past_imports(store)
+    import_id = import_id or next((each.id for each in past if not each.undone), None)
+    if import_id is None:
+        raise NotFoundError("there is no import to undo")
+    if all(each.id != import_id for each in past):
+        raise NotFoundError(f"there is no import {import_id!r}; `import --list` shows them")
+    with store.db.writing() as connection:
+        undone = store.undo(import_id)
+        imports.drop_emptied_sessions(connection, store.settings.user, import_id)
+        imports.finish(connection, store.settings.user, import_id)
+    return import_id, sum(change.memories for change in undone)
+
+
+class _Spool:
+    """Holds checked entries until they are written: the first in memory, the rest in `file`.
+
+    The file must be private and nameless, since what is read back from it is unpickled.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -52,7 +116,7 @@ class Spool:
         if isinstance(entry.what, Record):
             self._characters += len(entry.what.fields["content"])
         elif not isinstance(entry.what, SessionFacts):
-            self._characters += sum(len(image.content) for image in entry.what.images)
+            self._characters += sum(len(version.content) for version in entry.what.versions)
         if len(self._batch) >= _BATCH_ENTRIES or self._characters >= _BATCH_CHARACTERS:
             self._close_batch()
 
@@ -74,8 +138,8 @@ class Spool:
         self._batch, self._characters = [], 0
 
 
-class Owners:
-    """If the store's own user is among those named, the others' records are not theirs to see."""
+class _Owners:
+    """Whose records are taken. If the files name the store's user, the others' are left out."""
 
     def __init__(
         self, named: Counter[str], user: str, options: Options, summary: ImportSummary
@@ -113,43 +177,6 @@ class Owners:
             yield entry
 
 
-PathLike = str | os.PathLike[str]
-Progress = Callable[[int, int], None]
-
-_STEPS = 1000
-_READING_STEPS = 300
-
-
-def import_paths(
-    store: "Store",
-    paths: PathLike | Iterable[PathLike],
-    *,
-    progress: Progress | None = None,
-    **options: Any,
-) -> ImportSummary:
-    """Import files, folders and zips; `-` is standard input. `options` are those of `Options`.
-
-    Keyword search finds the memories on return, and `store.sync()` waits for their embedding.
-    """
-    chosen, report = _options(options), progress or (lambda done, total: None)
-    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    summary, home = ImportSummary(dry_run=chosen.dry_run), store.settings.home
-    with ExitStack() as stack:
-        sources = [source for path in given for source in find_sources(path, home, stack)]
-        spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=home)))
-        _read(sources, Checker(chosen, store.settings.user, store.clock(), summary), spool, report)
-        if summary.bad and not (chosen.skip_bad and spool.size):
-            raise InputError(_refusal(summary, spool.size))
-        if not summary.formats:
-            raise InputError(f"nothing to import in {', '.join(map(str, given)) or 'no paths'}")
-        owners = Owners(spool.owners, store.settings.user, chosen, summary)
-        if chosen.dry_run:
-            _predict(store, spool, owners, summary)
-        elif spool.size:
-            _write(store, given, spool, owners, summary, report)
-    return summary
-
-
 def _options(given: dict[str, Any]) -> Options:
     known = [each.name for each in fields(Options)]
     for name in given.keys() - known:
@@ -159,7 +186,7 @@ def _options(given: dict[str, Any]) -> Options:
     return Options(**{name: value for name, value in given.items() if value is not None})
 
 
-def _read(sources: list[Source], checker: Checker, spool: Spool, report: Progress) -> None:
+def _read(sources: list[Source], checker: Checker, spool: _Spool, report: Progress) -> None:
     total, done = sum(each.size for each in sources if not each.passed_over) or 1, 0
     for source in sources:
         for entry in checker.entries(source):
@@ -178,8 +205,8 @@ def _refusal(summary: ImportSummary, good: int) -> str:
 def _write(
     store: "Store",
     given: list[PathLike],
-    spool: Spool,
-    owners: Owners,
+    spool: _Spool,
+    owners: _Owners,
     summary: ImportSummary,
     report: Progress,
 ) -> None:
@@ -187,24 +214,24 @@ def _write(
     inputs, reason = digest(*names), f"{', '.join(names):.300}".encode(errors="replace").decode()
     with store.db.reading() as connection:
         earlier = imports.unfinished(connection, user, inputs)
-    id, twins, done = earlier or f"import-{secrets.token_hex(4)}", dict[str, str](), 0
+    id, local_ids, done = earlier or f"import-{secrets.token_hex(4)}", dict[str, str](), 0
     summary.id, summary.resumed, began = earlier, earlier is not None, store.clock()
     for batch in spool.batches():
         done += len(batch)
         with store.transaction("import", reason, id) as writer:
             for entry in owners.taken(batch):
-                if outcome := store_entry(writer, entry, twins, began):
+                if outcome := store_entry(writer, entry, local_ids, began):
                     summary.count(outcome)
             if writer.change_id is not None:
                 imports.begin(writer.connection, user, id, inputs)
                 summary.id = id
             if done == spool.size and summary.id:
-                transfer.settle_links(writer.connection, user, id, twins)
+                transfer.settle_links(writer.connection, user, id, local_ids)
                 imports.finish(writer.connection, user, id)
         report(_READING_STEPS + (_STEPS - _READING_STEPS) * done // spool.size, _STEPS)
 
 
-def _predict(store: "Store", spool: Spool, owners: Owners, summary: ImportSummary) -> None:
+def _predict(store: "Store", spool: _Spool, owners: _Owners, summary: ImportSummary) -> None:
     """Only reads, so a record that would merge or make a new version counts as added."""
     seen: set[int] = set()
     with store.db.reading() as connection:
@@ -222,36 +249,12 @@ def _identity(entry: Entry) -> tuple[str | None, str | None] | None:
     if isinstance(entry.what, Record):
         given = entry.what.fields
         return given["origin"], given.get("id") if "recorded_at" in given else None
-    if isinstance(entry.what, SessionFacts) or not entry.what.images:
+    if isinstance(entry.what, SessionFacts) or not entry.what.versions:
         return None
-    return entry.what.images[-1].origin, entry.what.images[-1].id
+    return entry.what.versions[-1].origin, entry.what.versions[-1].id
 
 
 def _is_stored(connection: Connection, user: str, origin: str | None, id: str | None) -> bool:
     if origin and origins.holder(connection, user, origin) is not None:
         return True
     return bool(id and memories.by_id(connection, user, id))
-
-
-def past_imports(store: "Store") -> list[PastImport]:
-    """Newest first."""
-    with store.db.reading() as connection:
-        return imports.history(connection, store.settings.user)
-
-
-def undo_import(store: "Store", import_id: str | None = None) -> tuple[str, int]:
-    """Take back an import, by default the latest. Returns its id and how many memories it wrote.
-
-    Unlike forgetting, this lets the same files be imported again.
-    """
-    past = past_imports(store)
-    import_id = import_id or next((each.id for each in past if not each.undone), None)
-    if import_id is None:
-        raise NotFoundError("there is no import to undo")
-    if all(each.id != import_id for each in past):
-        raise NotFoundError(f"there is no import {import_id!r}; `import --list` shows them")
-    with store.db.writing() as connection:
-        undone = store.undo(import_id)
-        imports.drop_emptied_sessions(connection, store.settings.user, import_id)
-        imports.finish(connection, store.settings.user, import_id)
-    return import_id, sum(change.memories for change in undone)

@@ -18,7 +18,7 @@ from rlm_memory.decoding import NotTextError, open_text
 from rlm_memory.env.importing import items
 from rlm_memory.errors import InputError
 
-VAULT_MARKER = ".clawvault.json"
+_VAULT_MARKER = ".clawvault.json"
 
 _READABLE = re.compile(
     r"\.(md|markdown|txt|text|json|jsonl|ndjson|csv|tsv|jsonl\.(reset|deleted)\..+)$", re.IGNORECASE
@@ -37,42 +37,6 @@ _INSTRUCTIONS = {"AGENTS", "SOUL", "TOOLS", "IDENTITY", "HEARTBEAT", "BOOT", "BO
 _SESSION_SIDE_FILE = re.compile(r"sessions\.json|.*\.(trajectory|checkpoint)[.-].*json.*")
 _VAULT_FURNITURE = re.compile(r"templates/.*|README\.md|inbox/welcome\.md|(.*/)?graph-index\.json")
 _VAULT_STATE = re.compile(r"\.clawvault/(facts\.jsonl|last-checkpoint\.json|checkpoints/.*\.json)")
-
-
-def is_searched(folder: str) -> bool:
-    hidden = folder.startswith(".") and folder not in (".", "..", ".clawvault")
-    return not hidden and folder not in ("node_modules", "__MACOSX", "__pycache__")
-
-
-class Layout:
-    def __init__(self, paths: Sequence[PurePosixPath]) -> None:
-        self._vaults = {path.parent for path in paths if path.name == VAULT_MARKER}
-        self._exports = {path.parent for path in paths if _CONVERSATIONS.fullmatch(path.name)}
-        self._workspaces = {path.parent for path in paths if path.name in ("MEMORY.md", "SOUL.md")}
-        self._workspaces |= {path.parent.parent for path in paths if path.parent.name == "memory"}
-
-    def vault_path(self, path: PurePosixPath) -> PurePosixPath | None:
-        vaults = (each for each in path.parents if each in self._vaults) if self._vaults else ()
-        return next((path.relative_to(vault) for vault in vaults), None)
-
-    def reason_to_pass(self, path: PurePosixPath) -> str | None:
-        if inside := self.vault_path(path):
-            state = inside.parts[0] == ".clawvault" and not _VAULT_STATE.fullmatch(str(inside))
-            if state or _VAULT_FURNITURE.fullmatch(str(inside)):
-                return "a vault's template, index or state"
-        # ClawVault saves a note whose title is all CJK under the name ".md".
-        if path.name.startswith(".") and path.name != ".md":
-            return "hidden"
-        if not _READABLE.search(path.name):
-            return "not Markdown, text, JSON or CSV"
-        if path.parent in self._exports and path.name in _ACCOUNT_FILES:
-            return "account details"
-        if path.parent in self._workspaces and path.stem in _INSTRUCTIONS:
-            return "an agent's instructions"
-        if path.parent.name == "sessions" and _SESSION_SIDE_FILE.fullmatch(path.name):
-            return "a session's side file"
-        return None
-
 
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 
@@ -141,15 +105,52 @@ def folder_sources(folder: Path, home: Path) -> list[Source]:
     root, home, sources = folder.resolve(), home.resolve(), []
     for parent, folders, files in os.walk(folder, onerror=_raise):
         folders[:] = [
-            name for name in folders if is_searched(name) and Path(parent, name).resolve() != home
+            name for name in folders if _is_searched(name) and Path(parent, name).resolve() != home
         ]
         for path in (Path(parent, name) for name in files):
             if path.is_file():
                 sources.append(_file(path))
                 if path.is_symlink() and not path.resolve().is_relative_to(root):
                     sources[-1].passed_over = "a link that leaves the folder"
-    above = [each for each in root.parents if os.path.isfile(each / VAULT_MARKER)]
-    return _laid_out(sources, [PurePosixPath(each / VAULT_MARKER) for each in above])
+    above = [each for each in root.parents if os.path.isfile(each / _VAULT_MARKER)]
+    return _laid_out(sources, [PurePosixPath(each / _VAULT_MARKER) for each in above])
+
+
+def _is_searched(folder: str) -> bool:
+    hidden = folder.startswith(".") and folder not in (".", "..", ".clawvault")
+    return not hidden and folder not in ("node_modules", "__MACOSX", "__pycache__")
+
+
+class _Layout:
+    """Recognises vaults, exports and workspaces in a folder, to pass over their other files."""
+
+    def __init__(self, paths: Sequence[PurePosixPath]) -> None:
+        self._vaults = {path.parent for path in paths if path.name == _VAULT_MARKER}
+        self._exports = {path.parent for path in paths if _CONVERSATIONS.fullmatch(path.name)}
+        self._workspaces = {path.parent for path in paths if path.name in ("MEMORY.md", "SOUL.md")}
+        self._workspaces |= {path.parent.parent for path in paths if path.parent.name == "memory"}
+
+    def vault_path(self, path: PurePosixPath) -> PurePosixPath | None:
+        vaults = (each for each in path.parents if each in self._vaults) if self._vaults else ()
+        return next((path.relative_to(vault) for vault in vaults), None)
+
+    def reason_to_pass(self, path: PurePosixPath) -> str | None:
+        if inside := self.vault_path(path):
+            state = inside.parts[0] == ".clawvault" and not _VAULT_STATE.fullmatch(str(inside))
+            if state or _VAULT_FURNITURE.fullmatch(str(inside)):
+                return "a vault's template, index or state"
+        # ClawVault saves a note whose title is all CJK under the name ".md".
+        if path.name.startswith(".") and path.name != ".md":
+            return "hidden"
+        if not _READABLE.search(path.name):
+            return "not Markdown, text, JSON or CSV"
+        if path.parent in self._exports and path.name in _ACCOUNT_FILES:
+            return "account details"
+        if path.parent in self._workspaces and path.stem in _INSTRUCTIONS:
+            return "an agent's instructions"
+        if path.parent.name == "sessions" and _SESSION_SIDE_FILE.fullmatch(path.name):
+            return "a session's side file"
+        return None
 
 
 def _raise(error: OSError) -> None:
@@ -157,7 +158,7 @@ def _raise(error: OSError) -> None:
 
 
 def _laid_out(sources: list[Source], markers: list[PurePosixPath]) -> list[Source]:
-    layout = Layout([*markers, *(source.path for source in sources)])
+    layout = _Layout([*markers, *(source.path for source in sources)])
     by_path = {source.path: source for source in sources}
     for source in sources:
         source.neighbours = by_path
@@ -185,7 +186,7 @@ def _file(path: Path) -> Source:
 
 
 def _vault_path(path: Path) -> PurePosixPath | None:
-    vaults = (each for each in path.parents if os.path.isfile(each / VAULT_MARKER))
+    vaults = (each for each in path.parents if os.path.isfile(each / _VAULT_MARKER))
     return next((PurePosixPath(path.relative_to(vault)) for vault in vaults), None)
 
 
@@ -218,7 +219,7 @@ def _zip_sources(source: Source, stack: ExitStack) -> list[Source]:
             open=partial(archive.open, member),
         )
         for member in members
-        if all(map(is_searched, PurePosixPath(member.filename).parts[:-1]))
+        if all(map(_is_searched, PurePosixPath(member.filename).parts[:-1]))
     ]
     sources = _laid_out(sources, [])
     _check_expansion(source, sum(each.size for each in sources if not each.passed_over))

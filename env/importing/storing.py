@@ -1,12 +1,12 @@
-"""Checks a file's items, reports the bad ones, and stores the rest."""
+"""Checks a file's items and reports the bad ones, and stores each good one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from rlm_memory.env.importing import own_export
 from rlm_memory.env.importing.detection import FileReader
-from rlm_memory.env.importing.formats import own_export
 from rlm_memory.env.importing.items import (
     Exported,
     Item,
@@ -110,14 +110,16 @@ def _placed(source: Source, line: int, message: str) -> str:
     return f"{source.name}, line {line}: {message}" if line else f"{source.name}: {message}"
 
 
-def store_entry(writer: Writer, entry: Entry, twins: dict[str, str], began: datetime) -> str | None:
-    """The outcome, if the entry is a memory. `twins` is as in `lossless.store`."""
+def store_entry(
+    writer: Writer, entry: Entry, local_ids: dict[str, str], began: datetime
+) -> str | None:
+    """The outcome, if the entry is a memory. `local_ids` is as in `own_export.store`."""
     if isinstance(entry.what, Record):
         memory, outcome = store_record(writer, entry.what)
         # A copy of something that this very import brought in was not "already imported".
         return "merged" if outcome == "known" and memory and memory.recorded_at > began else outcome
     if not isinstance(entry.what, SessionFacts):
-        return own_export.store(writer, entry.what, twins)
+        return own_export.store(writer, entry.what, local_ids)
     # A session that was purged must not get its title back.
     facts = present(title=entry.what.title, parent_id=entry.what.parent_id)
     if facts and imports.has_turns(writer.connection, writer.user, entry.what.id):
@@ -145,7 +147,7 @@ def _same_memory(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Adde
     """The outcome, if the record is the stored memory as it was or as someone has edited it."""
     memory = stored.memory
     past = versions.history(writer.connection, memory.user_id, memory.id)
-    unchanged = any(image.content == fields["content"] for image, _ in past)
+    unchanged = any(version.content == fields["content"] for version, _ in past)
     undone = changes.action_of(writer.connection, stored.change_id) == "undo"
     if undone and memory.status == "forgotten":
         return add_record(writer, fields) if unchanged else None

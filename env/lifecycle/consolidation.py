@@ -1,14 +1,17 @@
 """Replaces each cluster of similar notes by one summary, once that has been checked."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from rlm_memory.env.kinds import is_comparable, setting_of
+from rlm_memory.env.kinds import OBSERVATION, SUMMARY, is_comparable, setting_of
 from rlm_memory.env.lifecycle import similarity
-from rlm_memory.env.lifecycle.run import LONGEST_NOTE, Run, dated, numbered, stand_in
+from rlm_memory.env.lifecycle.prompting import LONGEST_NOTE, dated, numbered
+from rlm_memory.env.lifecycle.run import Run
+from rlm_memory.env.records import MAX_TAGS
 from rlm_memory.env.sql import maintenance
 from rlm_memory.env.writer import Writer
-from rlm_memory.memory import Memory
+from rlm_memory.memory import DERIVED_FROM, Memory
 
 _LARGEST = 20
 _DIGITS = re.compile(r"\d+")
@@ -24,6 +27,35 @@ def preview(run: Run, ids: Sequence[str]) -> None:
     for cluster in _clusters(run, run.current(ids)):
         members = [each.id for each in cluster]
         run.note("consolidate", f"one summary of {', '.join(members)}, if it verifies", members)
+
+
+def replace_by_summary(
+    writer: Writer, text: str, sources: Sequence[Memory], metadata: Mapping[str, Any] | None = None
+) -> Memory:
+    """Store `text` in place of `sources`, oldest first. Forgetting any of them forgets it too."""
+    latest = sources[-1]
+    tags = dict.fromkeys([SUMMARY, *(tag for each in sources for tag in each.tags)])
+    triggers = [t for each in sources if isinstance(t := each.metadata.get("triggers"), list)]
+    phrases = list(dict.fromkeys(str(phrase) for each in triggers for phrase in each))
+    summary = writer.add(
+        text,
+        type=latest.type,
+        importance=max(each.importance for each in sources),
+        confidence=min(each.confidence for each in sources),
+        tier="warm",
+        tags=[tag for tag in tags if tag != OBSERVATION][:MAX_TAGS],
+        pool=latest.pool,
+        project=latest.project,
+        speaker=latest.speaker,
+        created_at=latest.valid_from,
+        # The count also keeps a summary from being merged into a source with the same words.
+        metadata={"sources": len(sources), **(metadata or {})}
+        | ({"triggers": phrases} if phrases else {}),
+    )
+    for source in sources:
+        writer.link(summary.id, DERIVED_FROM, source.id)
+        writer.supersede(source.id, by=summary.id, at=latest.valid_from)
+    return summary
 
 
 def _clusters(run: Run, fresh: Sequence[Memory]) -> Iterator[list[Memory]]:
@@ -73,7 +105,7 @@ def _summarise(run: Run, cluster: list[Memory]) -> bool:
         return True
 
     def write(writer: Writer) -> list[str]:
-        return [stand_in(writer, summary, cluster).id, *ids]
+        return [replace_by_summary(writer, summary, cluster).id, *ids]
 
     run.apply("consolidate", f"one verified summary of {', '.join(ids)}", cluster, write, ids)
     return True
@@ -88,7 +120,7 @@ def _fault(summary: str, cluster: list[Memory]) -> str:
     given, kept = set(_DIGITS.findall(text)), set(_DIGITS.findall(summary))
     if not given <= kept <= {*given, *dates.split(), str(len(cluster))}:
         return "the summary's numbers are not those of the notes"
-    words = similarity.telling_words(summary)
-    if len(words & similarity.telling_words(text)) * 3 <= len(words):
+    words = similarity.content_words(summary)
+    if len(words & similarity.content_words(text)) * 3 <= len(words):
         return "the summary has little in common with the notes"
     return "the summary is longer than the notes" if len(summary) > len(text) else ""

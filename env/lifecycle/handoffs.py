@@ -21,7 +21,7 @@ from rlm_memory.memory import DERIVED_FROM, Memory
 
 State = dict[str, list[str]]
 
-SECTIONS = {
+_SECTIONS = {
     "working_on": "Working on",
     "blocked": "Blocked",
     "next_steps": "Next steps",
@@ -32,7 +32,7 @@ _IMPORTANCE = {CHECKPOINT: 0.5, HANDOFF: 0.7}
 _GATHERED, _WIDTH = 8, 240
 
 
-class Meant(NamedTuple):
+class SessionChoice(NamedTuple):
     """Which session a caller means: the one that it names, or else its own."""
 
     session_id: str | None
@@ -59,21 +59,23 @@ class Slept:
         return "\n".join([*lines, *(f"Skipped {what}." for what in self.extraction.skipped)])
 
 
-def checkpoint(store: Store, given: Mapping[str, Lines], done: Lines, meant: Meant) -> Memory:
+def checkpoint(
+    store: Store, given: Mapping[str, Lines], done: Lines, choice: SessionChoice
+) -> Memory:
     state = _state(given)
     if not any(state.values()):
         raise InputError("a checkpoint needs some text: say what you are working on")
     with store.transaction(CHECKPOINT) as writer:
         _fulfil(store, writer, done)
-        return _write(writer, CHECKPOINT, state, *_session(store, meant))
+        return _write(writer, CHECKPOINT, state, *_session(store, choice))
 
 
-def sleep(store: Store, given: Mapping[str, Lines], done: Lines, meant: Meant) -> Slept:
+def sleep(store: Store, given: Mapping[str, Lines], done: Lines, choice: SessionChoice) -> Slept:
     """What the caller said is saved before any model is asked, which may take long or fail."""
     state, handoff = _state(given), None
     with store.transaction(HANDOFF) as writer:
         _fulfil(store, writer, done)
-        id, project = _session(store, meant)
+        id, project = _session(store, choice)
         if last := store.get(key=f"{CHECKPOINT}:{id}"):
             state = _carried_over(state, last)
         earlier = store.get(key=f"{HANDOFF}:{id}")
@@ -101,7 +103,7 @@ def _gathered(store: Store, id: str, project: str | None) -> Memory | None:
         }
         if not any(sources.values()):
             return None
-        state = {k: [shorten(m.content, _WIDTH) for m in sources.get(k, [])] for k in SECTIONS}
+        state = {k: [shorten(m.content, _WIDTH) for m in sources.get(k, [])] for k in _SECTIONS}
         handoff = _write(writer, HANDOFF, state, id, project, source="session")
         for source in (memory for each in sources.values() for memory in each):
             writer.link(handoff.id, DERIVED_FROM, source.id)
@@ -112,7 +114,7 @@ def _write(
     writer: Writer, kind: str, state: State, id: str, project: str | None, source: str | None = None
 ) -> Memory:
     return writer.add(
-        "\n".join(f"{SECTIONS[k]}: {'; '.join(lines)}" for k, lines in state.items() if lines),
+        "\n".join(f"{_SECTIONS[k]}: {'; '.join(lines)}" for k, lines in state.items() if lines),
         type=kind,
         key=f"{kind}:{id}",
         importance=_IMPORTANCE[kind],
@@ -123,22 +125,22 @@ def _write(
     )
 
 
-def _session(store: Store, meant: Meant) -> tuple[str, str | None]:
+def _session(store: Store, choice: SessionChoice) -> tuple[str, str | None]:
     """The id and project of the session, which is opened if need be."""
-    if meant.session_id is None:
-        pulse = liveness.own_session(store, meant.project, meant.caller)
+    if choice.session_id is None:
+        heartbeat = liveness.own_session(store, choice.project, choice.caller)
     else:
-        pulse = liveness.find(store, meant.session_id)
-    if pulse is None:
-        id = liveness.start(store, meant.session_id, project=meant.project, caller=meant.caller)
+        heartbeat = liveness.find(store, choice.session_id)
+    if heartbeat is None:
+        id = liveness.start(store, choice.session_id, project=choice.project, caller=choice.caller)
         return id, store.sessions(id)[0].project
-    liveness.heartbeat(store, pulse.session_id)
-    return pulse.session_id, meant.project or pulse.project
+    liveness.heartbeat(store, heartbeat.session_id)
+    return heartbeat.session_id, choice.project or heartbeat.project
 
 
 def _carried_over(state: State, checkpoint: Memory) -> State:
     """A handoff keeps the checkpoint's decisions. One with no text keeps the rest of it too."""
-    kept = ["decisions"] if state["working_on"] else list(SECTIONS)
+    kept = ["decisions"] if state["working_on"] else list(_SECTIONS)
     old = {name: _lines(name, checkpoint.metadata.get(name)) for name in kept}
     return state | {name: list(dict.fromkeys(old[name] + state[name])) for name in kept}
 
@@ -152,11 +154,11 @@ def _fulfil(store: Store, writer: Writer, done: Lines) -> None:
 
 
 def _state(given: Mapping[str, Lines]) -> State:
-    if unknown := [name for name in given if name not in SECTIONS]:
+    if unknown := [name for name in given if name not in _SECTIONS]:
         raise InputError(
-            f"a session's state has no {unknown[0]!r}. {suggest(unknown[0], SECTIONS)}"
+            f"a session's state has no {unknown[0]!r}. {suggest(unknown[0], _SECTIONS)}"
         )
-    return {name: _lines(name, given.get(name)) for name in SECTIONS}
+    return {name: _lines(name, given.get(name)) for name in _SECTIONS}
 
 
 def _lines(name: str, value: Lines) -> list[str]:

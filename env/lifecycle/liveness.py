@@ -17,17 +17,100 @@ _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh"})
 _WRAPPERS = frozenset({"uv", "uvx", "pipx", "timeout", "env", "sudo", "time", "xargs"})
 
 
-def identify(pid: int) -> str:
-    """The machine, the id and the start time: an id alone is given out again."""
-    return f"{_machine()} {pid} {_started(pid)}"
+def start(
+    store: Store,
+    session_id: str | None = None,
+    *,
+    project: str | None = None,
+    pid: int | None = None,
+    caller: int | None = None,
+    parent_id: str | None = None,
+) -> str:
+    """Open a session, or open it again. Returns its id.
+
+    `pid` is the process that the session lives and dies with. `caller` is only a guess at it.
+    """
+    now, user = store.clock(), store.settings.user
+    id = f"{now:%Y%m%d-%H%M}-{os.urandom(3).hex()}" if session_id is None else _id(session_id)
+    owner = caller if pid is None else checked_count("pid", pid)
+    process = None if owner is None else _identify(owner)
+    with store.transaction("session", "started") as writer:
+        known = next(iter(sessions.select(writer.connection, user, id)), None)
+        project = project or (known.project if known else None)
+        started = known.started_at if known and known.started_at else now
+        parent = {"parent_id": parent_id} if parent_id else {}
+        writer.save_session(
+            id, status="open", project=project, started_at=started, ended_at=None, **parent
+        )
+        beat = Heartbeat(id, project, now, session_id is not None, process, pid is None)
+        heartbeats.save(writer.connection, user, beat)
+    return id
 
 
-def is_running(identity: str) -> bool | None:
-    """None if it ran on another machine or in another container, out of sight."""
-    machine, pid, started = identity.rsplit(" ", 2)
-    if machine != _machine():
+def heartbeat(
+    store: Store, session_id: str, *, project: str | None = None, pid: int | None = None
+) -> None:
+    """Say that a session is alive. An open one is noted without waiting; any other is opened."""
+    known = find(store, session_id)
+    if known is None:
+        start(store, session_id, project=project, pid=pid)
+        return
+    beat = known._replace(seen_at=store.clock())
+    if pid is not None:
+        beat = beat._replace(process=_identify(checked_count("pid", pid)), guessed=False)
+    with suppress(BusyError), store.db.writing(casual=True) as connection:
+        if heartbeats.select(connection, store.settings.user, session_id):
+            heartbeats.save(connection, store.settings.user, beat)
+
+
+def end(store: Store, session_id: str) -> None:
+    """Close a session in good order, and leave its turns waiting for extraction."""
+    with store.transaction("session", "ended") as writer:
+        close(writer, _id(session_id))
+
+
+def close(writer: Writer, session_id: str, died: Heartbeat | None = None) -> None:
+    ended_at = died.seen_at if died else writer.now
+    writer.save_session(session_id, status="died" if died else "ended", ended_at=ended_at)
+    heartbeats.remove(writer.connection, writer.user, session_id)
+    heartbeats.want(writer.connection, writer.user, session_id)
+
+
+def find(store: Store, session_id: str) -> Heartbeat | None:
+    with store.db.reading() as connection:
+        return next(iter(heartbeats.select(connection, store.settings.user, _id(session_id))), None)
+
+
+def unclosed(store: Store, project: str | None = None) -> list[Heartbeat]:
+    """Most recently seen first."""
+    with store.db.reading() as connection:
+        found = heartbeats.select(connection, store.settings.user)
+    return [each for each in found if project is None or each.project in (project, None)]
+
+
+def own_session(store: Store, project: str | None, caller: int) -> Heartbeat | None:
+    """The open session that a caller who names none means: never another live process's."""
+    me = _identify(caller)
+    found = unclosed(store, project)
+    own = [beat for beat in found if beat.process == me]
+    left = [p for p in found if not p.named and not _is_running(p.process or me)]
+    return next(iter(own + left), None)
+
+
+def cause_of_death(store: Store, beat: Heartbeat, waker: int | None = None) -> str | None:
+    """None while the session may be alive. `waker` is the process that asks, by waking."""
+    running = _is_running(beat.process) if beat.process else None
+    if running is False:
+        return "its process is gone"
+    same = waker is not None and beat.process == _identify(waker)
+    if same and not beat.named:
+        return "its process started over without sleeping"
+    if running and not (same and beat.guessed):
         return None
-    return bool(started) and _started(int(pid)) == started
+    silence = store.clock() - beat.seen_at
+    if silence / timedelta(minutes=1) <= store.settings.lifecycle.session_minutes:
+        return None
+    return f"it has been silent since {beat.seen_at:%Y-%m-%d %H:%M} UTC"
 
 
 def calling_process() -> int:
@@ -43,6 +126,19 @@ def calling_process() -> int:
     except psutil.Error:
         pass
     return os.getppid()
+
+
+def _identify(pid: int) -> str:
+    """The machine, the id and the start time: an id alone is given out again."""
+    return f"{_machine()} {pid} {_started(pid)}"
+
+
+def _is_running(identity: str) -> bool | None:
+    """None if it ran on another machine or in another container, out of sight."""
+    machine, pid, started = identity.rsplit(" ", 2)
+    if machine != _machine():
+        return None
+    return bool(started) and _started(int(pid)) == started
 
 
 def _machine() -> str:
@@ -70,102 +166,6 @@ def _started_without_proc(pid: int) -> str:
         return "" if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time():.0f}"
     except (psutil.Error, ValueError):
         return ""
-
-
-def start(
-    store: Store,
-    session_id: str | None = None,
-    *,
-    project: str | None = None,
-    pid: int | None = None,
-    caller: int | None = None,
-    parent_id: str | None = None,
-) -> str:
-    """Open a session, or open it again. Returns its id.
-
-    `pid` is the process that the session lives and dies with. `caller` is only a guess at it.
-    """
-    now, user = store.clock(), store.settings.user
-    id = f"{now:%Y%m%d-%H%M}-{os.urandom(3).hex()}" if session_id is None else _id(session_id)
-    owner = caller if pid is None else checked_count("pid", pid)
-    process = None if owner is None else identify(owner)
-    with store.transaction("session", "started") as writer:
-        known = next(iter(sessions.select(writer.connection, user, id)), None)
-        project = project or (known.project if known else None)
-        started = known.started_at if known and known.started_at else now
-        parent = {"parent_id": parent_id} if parent_id else {}
-        writer.save_session(
-            id, status="open", project=project, started_at=started, ended_at=None, **parent
-        )
-        pulse = Heartbeat(id, project, now, session_id is not None, process, pid is None)
-        heartbeats.save(writer.connection, user, pulse)
-    return id
-
-
-def heartbeat(
-    store: Store, session_id: str, *, project: str | None = None, pid: int | None = None
-) -> None:
-    """Say that a session is alive, opening it if it is not open. An open one never waits."""
-    known = find(store, session_id)
-    if known is None:
-        start(store, session_id, project=project, pid=pid)
-        return
-    pulse = known._replace(seen_at=store.clock())
-    if pid is not None:
-        pulse = pulse._replace(process=identify(checked_count("pid", pid)), guessed=False)
-    with suppress(BusyError), store.db.writing(casual=True) as connection:
-        if heartbeats.select(connection, store.settings.user, session_id):
-            heartbeats.save(connection, store.settings.user, pulse)
-
-
-def end(store: Store, session_id: str) -> None:
-    """Close a session in good order, and leave its turns waiting for extraction."""
-    with store.transaction("session", "ended") as writer:
-        close(writer, _id(session_id))
-
-
-def close(writer: Writer, session_id: str, died: Heartbeat | None = None) -> None:
-    ended_at = died.seen_at if died else writer.now
-    writer.save_session(session_id, status="died" if died else "ended", ended_at=ended_at)
-    heartbeats.remove(writer.connection, writer.user, session_id)
-    heartbeats.want(writer.connection, writer.user, session_id)
-
-
-def find(store: Store, session_id: str) -> Heartbeat | None:
-    with store.db.reading() as connection:
-        return next(iter(heartbeats.select(connection, store.settings.user, _id(session_id))), None)
-
-
-def unclosed(store: Store, project: str | None = None) -> list[Heartbeat]:
-    """Most recently seen first."""
-    with store.db.reading() as connection:
-        found = heartbeats.select(connection, store.settings.user)
-    return [pulse for pulse in found if project is None or pulse.project in (project, None)]
-
-
-def own_session(store: Store, project: str | None, caller: int) -> Heartbeat | None:
-    """The open session that a caller who names none means: never another live process's."""
-    me = identify(caller)
-    found = unclosed(store, project)
-    own = [pulse for pulse in found if pulse.process == me]
-    left = [p for p in found if not p.named and not is_running(p.process or me)]
-    return next(iter(own + left), None)
-
-
-def cause_of_death(store: Store, pulse: Heartbeat, waker: int | None = None) -> str | None:
-    """None while the session may be alive. `waker` is the process that asks, by waking."""
-    running = is_running(pulse.process) if pulse.process else None
-    if running is False:
-        return "its process is gone"
-    same = waker is not None and pulse.process == identify(waker)
-    if same and not pulse.named:
-        return "its process started over without sleeping"
-    if running and not (same and pulse.guessed):
-        return None
-    silence = store.clock() - pulse.seen_at
-    if silence / timedelta(minutes=1) <= store.settings.lifecycle.session_minutes:
-        return None
-    return f"it has been silent since {pulse.seen_at:%Y-%m-%d %H:%M} UTC"
 
 
 def _id(session_id: str) -> str:

@@ -20,7 +20,7 @@ from rlm_memory.env.store import Store
 from rlm_memory.env.watching import scan_watched
 from rlm_memory.memory import Memory
 
-PASS, SCAN, NOTES = "pass", "scan", "notes"
+_PASS, _SCAN, _NOTES = "pass", "scan", "notes"
 _LOCK = "maintenance"
 _BATCH = 100  # Notes compared in one transaction, which is how long a writer may have to wait.
 _FOR_THE_MODEL = 200  # Notes that a step shows the model in one pass.
@@ -40,16 +40,16 @@ def maintain_if_due(store: Store, stop: threading.Event | None) -> Report | None
         if not (alone and any(due.values())):
             return None
         run = Run(store, "maintain", stop=stop)
-        if due[SCAN]:
+        if due[_SCAN]:
             _scan(run)
-        if due[PASS]:
+        if due[_PASS]:
             _pass(run, full=False)
         return run.report
 
 
 def _due(store: Store) -> dict[str, bool]:
     settings, marks = store.settings, _marks(store)
-    minutes = {SCAN: settings.imports.scan_minutes, PASS: settings.lifecycle.maintain_minutes}
+    minutes = {_SCAN: settings.imports.scan_minutes, _PASS: settings.lifecycle.maintain_minutes}
     return {k: bool(v) and _elapsed(store, marks.get(k), v) for k, v in minutes.items()}
 
 
@@ -59,16 +59,16 @@ def _scan(run: Run) -> None:
         run.note("scan", summary.text().partition("\n")[0], [])
     for problem in summary.problems:
         run.skip(f"in a watched folder, {problem}")
-    _mark(run, SCAN)
+    _mark(run, _SCAN)
 
 
 def _pass(run: Run, full: bool) -> None:
     marks = {} if full else _marks(run.store)
-    for pulse in liveness.unclosed(run.store) if not run.dry_run else []:
-        if liveness.cause_of_death(run.store, pulse):
-            request(run.store, pulse.session_id)
+    for heartbeat in liveness.unclosed(run.store) if not run.dry_run else []:
+        if liveness.cause_of_death(run.store, heartbeat):
+            request(run.store, heartbeat.session_id)
     extract(run, wait=False)
-    new = _new_notes(run, marks[NOTES].change if NOTES in marks else 0)
+    new = _new_notes(run, marks[_NOTES].change if _NOTES in marks else 0)
     if run.settings.scoring == "model":
         _with_model(run, "score", score, "scoring importance by model")
     _with_model(run, "judge", judge, "contradictions that the rules cannot see")
@@ -80,11 +80,14 @@ def _pass(run: Run, full: bool) -> None:
     _last_week(run, marks)
     tiers.curate(run)
     if not run.stopped:
-        _mark(run, PASS)
+        _mark(run, _PASS)
 
 
 def _new_notes(run: Run, since: int) -> list[str]:
-    """What rules can do for the notes that it returns. The mark moves only at the end."""
+    """Apply the rules to the notes written after `since`, and return their ids.
+
+    The mark moves only at the end, so an interrupted pass starts over.
+    """
     store, detector = run.store, Detector(run)
     with store.db.reading() as connection:
         seen = changes.revision(connection, run.user).change
@@ -105,11 +108,11 @@ def _new_notes(run: Run, since: int) -> list[str]:
                 detector.topics.save(connection)
                 for step in steps if run.model else []:
                     maintenance.enqueue(connection, run.user, step, found)
-        time.sleep(tiers.BREATH if len(batch) == _BATCH else 0)
+        time.sleep(tiers.WRITER_PAUSE if len(batch) == _BATCH else 0)
     promotion.promote(run, observations)
     if len(ids) > _BATCH:
         claims_in.cache_clear()  # A resident process should not keep a large pass's memory.
-    _mark(run, NOTES, seen)
+    _mark(run, _NOTES, seen)
     return ids
 
 

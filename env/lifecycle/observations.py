@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rlm_memory.env.importance import STRUCTURAL
 from rlm_memory.env.kinds import OBSERVATION, OBSERVED, PROMOTED
 from rlm_memory.env.lifecycle.run import Run, exclusive
-from rlm_memory.env.lifecycle.similarity import telling_words
+from rlm_memory.env.lifecycle.similarity import content_words
 from rlm_memory.env.lines import shorten
 from rlm_memory.env.observation_lines import ObservationLine, format_line, parse_line, parse_lines
 from rlm_memory.env.sql import heartbeats
@@ -22,20 +22,12 @@ from rlm_memory.memory import DERIVED_FROM, Memory
 
 _ALIASES = dict.fromkeys(("task", "todo", "commitment-unresolved"), "commitment")
 
+_TYPES = ("decision", "lesson", "preference", "commitment", "fact", "relationship")
 
-def to_record(line: ObservationLine, when: datetime) -> dict[str, Any]:
-    """A structural observation is promoted as it is written."""
-    structural = line.importance >= STRUCTURAL
-    return {
-        "content": line.text,
-        "type": _ALIASES.get(line.type, line.type),
-        "created_at": when,
-        "metadata": {OBSERVED: when.date().isoformat()},
-        "confidence": line.confidence,
-        "importance": line.importance,
-        "tags": [OBSERVATION, PROMOTED] if structural else [OBSERVATION],
-        "tier": "warm" if structural else "hot",
-    }
+_CHUNK = 12_000  # Bytes, and so at most as many tokens; about a quarter of that in English.
+_PIECE, _OVERLAP = 2_800, 200  # Characters.
+_NOTHING = re.compile(r"\b(none|nothing|no observations?)\b", re.IGNORECASE)
+_CITED = re.compile(r"\s*[(\[]turns?:? *(\d{1,6}(?:[ ,-]+\d{1,6})*)[)\]]\.?\s*$", re.IGNORECASE)
 
 
 def observe(store: Store, text: str, **fields: Any) -> list[Memory]:
@@ -46,7 +38,7 @@ def observe(store: Store, text: str, **fields: Any) -> list[Memory]:
             moment = store.clock()
             clock = line.clock or (datetime.min.time() if day else moment.time())
             when = datetime.combine(day or moment.date(), clock, UTC)
-            records.append(to_record(line, when) | fields)
+            records.append(_to_record(line, when) | fields)
         elif raw.lstrip().startswith("#"):
             day = _day(raw) or day
         elif raw.strip():
@@ -68,28 +60,6 @@ def as_lines(observations: Iterable[Memory]) -> str:
         line = ObservationLine(each.type, *scores, each.content, each.created_at.time())
         lines.append(format_line(line))
     return "\n".join(lines)
-
-
-def _day(heading: str) -> date | None:
-    try:
-        return date.fromisoformat(heading.strip("# \t"))
-    except ValueError:
-        return None
-
-
-TYPES = ("decision", "lesson", "preference", "commitment", "fact", "relationship")
-
-_CHUNK = 12_000  # Bytes, and so at most as many tokens; about a quarter of that in English.
-_PIECE, _OVERLAP = 2_800, 200  # Characters.
-_NOTHING = re.compile(r"\b(none|nothing|no observations?)\b", re.IGNORECASE)
-_CITED = re.compile(r"\s*[(\[]turns?:? *(\d{1,6}(?:[ ,-]+\d{1,6})*)[)\]]\.?\s*$", re.IGNORECASE)
-
-
-class Piece(NamedTuple):
-    turn: Memory
-    text: str
-    completes: int
-    """The row of the turn if this is its last piece, and else 0."""
 
 
 def request(store: Store, session_id: str) -> None:
@@ -119,13 +89,42 @@ def extract(run: Run, session_id: str | None = None, *, wait: bool = True) -> No
             all(_read(run, id, chunk) for chunk in _chunks(turns))
 
 
-def _chunks(turns: Sequence[Stored]) -> Iterator[list[Piece]]:
-    chunk: list[Piece] = []
+def _to_record(line: ObservationLine, when: datetime) -> dict[str, Any]:
+    """A structural observation is promoted as it is written."""
+    structural = line.importance >= STRUCTURAL
+    return {
+        "content": line.text,
+        "type": _ALIASES.get(line.type, line.type),
+        "created_at": when,
+        "metadata": {OBSERVED: when.date().isoformat()},
+        "confidence": line.confidence,
+        "importance": line.importance,
+        "tags": [OBSERVATION, PROMOTED] if structural else [OBSERVATION],
+        "tier": "warm" if structural else "hot",
+    }
+
+
+def _day(heading: str) -> date | None:
+    try:
+        return date.fromisoformat(heading.strip("# \t"))
+    except ValueError:
+        return None
+
+
+class _Piece(NamedTuple):
+    turn: Memory
+    text: str
+    completes: int
+    """The number of the turn if this is its last piece, and else 0."""
+
+
+def _chunks(turns: Sequence[Stored]) -> Iterator[list[_Piece]]:
+    chunk: list[_Piece] = []
     size = 0
     for turn, n, _ in turns:
         starts = range(0, max(len(turn.content) - _OVERLAP, 1), _PIECE - _OVERLAP)
         for start in starts:
-            piece = Piece(turn, turn.content[start : start + _PIECE], n * (start == starts[-1]))
+            piece = _Piece(turn, turn.content[start : start + _PIECE], n * (start == starts[-1]))
             cost = len(piece.text.encode()) + 40
             if chunk and size + cost > _CHUNK:
                 yield chunk
@@ -136,7 +135,7 @@ def _chunks(turns: Sequence[Stored]) -> Iterator[list[Piece]]:
         yield chunk
 
 
-def _read(run: Run, session_id: str, chunk: list[Piece]) -> bool:
+def _read(run: Run, session_id: str, chunk: list[_Piece]) -> bool:
     rows = "\n".join(
         f"{number}. {piece.turn.created_at:%Y-%m-%d} "
         f"{shorten(piece.turn.speaker or piece.turn.role or 'user', 40)}: "
@@ -155,15 +154,15 @@ def _is_answer(reply: str) -> bool:
     return bool(parse_lines(reply)) or bool(_NOTHING.search(reply))
 
 
-def _sourced(line: ObservationLine, chunk: list[Piece]) -> tuple[ObservationLine, list[Memory]]:
+def _sourced(line: ObservationLine, chunk: list[_Piece]) -> tuple[ObservationLine, list[Memory]]:
     """The line without its citation, and the turns cited, or else the one most like it."""
     cited = _CITED.search(line.text)
     text = (line.text[: cited.start()] if cited else "") or line.text
     numbers = [int(number) for number in re.findall(r"\d+", cited[1] if cited else "")]
     pieces = [chunk[number - 1] for number in numbers if 0 < number <= len(chunk)]
-    words = telling_words(text)
-    pieces = pieces or [max(chunk, key=lambda piece: len(words & telling_words(piece.text)))]
-    kind = line.type if line.type in TYPES else "fact"
+    words = content_words(text)
+    pieces = pieces or [max(chunk, key=lambda piece: len(words & content_words(piece.text)))]
+    kind = line.type if line.type in _TYPES else "fact"
     turns = {piece.turn.id: piece.turn for piece in pieces}
     return ObservationLine(kind, line.confidence, line.importance, text), list(turns.values())
 
@@ -174,7 +173,7 @@ def _write(
     ids = []
     for line, turns in found:
         latest = max(turns, key=lambda turn: turn.created_at)
-        record: dict[str, Any] = to_record(line, latest.created_at) | {
+        record: dict[str, Any] = _to_record(line, latest.created_at) | {
             "session_id": session_id,
             # What the user likes holds in every project; a project's conventions are decisions.
             "project": None if line.type == "preference" else latest.project,

@@ -1,4 +1,4 @@
-"""Raises notes' standing: importance scored by a model, and observations made lasting."""
+"""Raises what a note counts for: a model scores its importance, and observations are promoted."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,13 +8,17 @@ from rlm_memory.env.kinds import OBSERVATION, PROMOTED, REPEATS
 from rlm_memory.env.lifecycle import similarity
 from rlm_memory.env.lifecycle.conflicts import rules
 from rlm_memory.env.lifecycle.conflicts.claims import NAME, WORDS, words_of
-from rlm_memory.env.lifecycle.run import Run, answers, dated, numbered
+from rlm_memory.env.lifecycle.prompting import answers, dated, numbered
+from rlm_memory.env.lifecycle.run import Run
 from rlm_memory.env.sql import maintenance, memories
 from rlm_memory.env.writer import Writer
 from rlm_memory.memory import Memory
 
 _PER_CALL = 25
 _SCORE = r"0\.\d+|1\.0+|[01](?!\.?\d)"
+
+_PARAPHRASE = 0.7  # Loose, since a promotion retires nothing.
+_NEIGHBOURS = 8
 
 
 def score(run: Run, fresh: Sequence[Memory]) -> bool:
@@ -38,18 +42,6 @@ def score(run: Run, fresh: Sequence[Memory]) -> bool:
             "score", f"the model scored {len(scores)} notes", batch, partial(_write_scores, scores)
         )
     return True
-
-
-def _write_scores(scores: dict[str, float], writer: Writer) -> list[str]:
-    return [writer.update(id, importance=value).id for id, value in scores.items()]
-
-
-_PARAPHRASE = 0.7  # Loose, since a promotion retires nothing.
-_NEIGHBOURS = 8
-
-
-def awaits(note: Memory) -> bool:
-    return OBSERVATION in note.tags and PROMOTED not in note.tags and note.importance >= POTENTIAL
 
 
 def promote(run: Run, ids: Sequence[str]) -> None:
@@ -84,6 +76,14 @@ def promote(run: Run, ids: Sequence[str]) -> None:
         reason = f"{chosen.id} was seen on {len(dates)} dates, last on {max(dates)}"
         run.apply("promote", reason, [chosen, *others], partial(_write, run, chosen, others))
         done.update(each.id for each in standing)
+
+
+def awaits(note: Memory) -> bool:
+    return OBSERVATION in note.tags and PROMOTED not in note.tags and note.importance >= POTENTIAL
+
+
+def _write_scores(scores: dict[str, float], writer: Writer) -> list[str]:
+    return [writer.update(id, importance=value).id for id, value in scores.items()]
 
 
 def _sightings(run: Run, note: Memory, alike: list[str]) -> list[Memory]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from rlm_memory.env.kinds import HANDOFF, PROMOTED, RECORDS, REFLECTION, REPEATS, SUMMARY
 from rlm_memory.env.lifecycle.conflicts import resolution
+from rlm_memory.env.lifecycle.prompting import dated
 from rlm_memory.env.lifecycle.recap import open_commitments
-from rlm_memory.env.lifecycle.run import Report, Run, dated
+from rlm_memory.env.lifecycle.run import Report, Run
 from rlm_memory.env.lines import shorten
 from rlm_memory.env.sql import maintenance
 from rlm_memory.env.writer import Writer

@@ -16,13 +16,13 @@ _BLOCK = 128
 _COMMON = 500  # Notes that a word may be in and still point to its neighbours.
 
 
-class Like(NamedTuple):
+class Similar(NamedTuple):
     id: str
     score: float
     """A cosine, of the vectors or else of the sets of words."""
 
 
-def telling_words(text: str) -> frozenset[str]:
+def content_words(text: str) -> frozenset[str]:
     words: set[str] = set()
     for word, unspaced in pieces(text[:_READ]):
         if unspaced:
@@ -34,7 +34,7 @@ def telling_words(text: str) -> frozenset[str]:
 
 def nearest(
     run: Run, notes: Sequence[Memory], among: Sequence[str], floor: float, count: int
-) -> dict[str, list[Like]]:
+) -> dict[str, list[Similar]]:
     """For each of `notes`, up to `count` of `among` that are at least `floor` alike, best first."""
     if not notes or len({*among, notes[0].id}) < 2:
         return {}
@@ -48,7 +48,7 @@ def nearest(
 
 def _by_meaning(
     run: Run, notes: Sequence[Memory], among: Sequence[str], floor: float, count: int
-) -> Iterator[tuple[str, list[Like]]]:
+) -> Iterator[tuple[str, list[Similar]]]:
     import numpy as np
 
     vectors = run.store.searcher.vectors({*among, *(note.id for note in notes)})
@@ -60,22 +60,22 @@ def _by_meaning(
         for id, row in zip(block, np.array([vectors[id] for id in block]) @ matrix.T, strict=True):
             close = np.flatnonzero(row >= floor)
             best = close[np.argsort(-row[close], kind="stable")[: count + 1]]
-            yield id, [Like(ids[at], float(row[at])) for at in best if ids[at] != id][:count]
+            yield id, [Similar(ids[at], float(row[at])) for at in best if ids[at] != id][:count]
 
 
 def _by_words(
     run: Run, notes: Sequence[Memory], among: Sequence[str], floor: float, count: int
-) -> Iterator[tuple[str, list[Like]]]:
-    words = {each.id: telling_words(each.content) for each in run.current(among)}
+) -> Iterator[tuple[str, list[Similar]]]:
+    words = {each.id: content_words(each.content) for each in run.current(among)}
     holders = defaultdict(list)
     for id, own in words.items():
         for word in own:
             holders[word].append(id)
     for note in notes:
-        own = telling_words(note.content)
+        own = content_words(note.content)
         shared = Counter(id for word in own for id in holders[word][-_COMMON:] if id != note.id)
         likes = (
-            Like(id, len(own & words[id]) / (len(own) * len(words[id])) ** 0.5)
+            Similar(id, len(own & words[id]) / (len(own) * len(words[id])) ** 0.5)
             for id, _ in shared.most_common(count * 4)
         )
         close = (like for like in likes if like.score >= floor)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlm_memory.env.importance import bucket
-from rlm_memory.env.sql import heartbeats, maintenance
+from rlm_memory.env.sql import administration, heartbeats, maintenance
 from rlm_memory.env.store import Store
 from rlm_memory.home import user_path, vectors_path
 
@@ -57,13 +57,15 @@ def gather(store: Store) -> Stats:
     user = store.settings.user
     statuses, types, tiers, pools, buckets = (Counter[str]() for _ in range(5))
     with store.db.reading() as connection:
-        for status, type, tier, pool, importance, count in maintenance.census(connection, user):
-            statuses[status] += count
-            names = (type, tier, pool, bucket(importance)) if status == "current" else ()
-            for counter, name in zip((types, tiers, pools, buckets), names, strict=False):
-                counter.update({} if name is None else {name: count})
+        for group in maintenance.census(connection, user):
+            statuses[group.status] += group.memories
+            if group.status == "current":
+                types[group.type] += group.memories
+                tiers[group.tier] += group.memories
+                buckets[bucket(group.importance)] += group.memories
+                if group.pool is not None:
+                    pools[group.pool] += group.memories
         last = maintenance.marks(connection, user).get("pass")
-        database = store.db.path
         return Stats(
             memories=statuses["current"],
             superseded=statuses["superseded"],
@@ -77,7 +79,7 @@ def gather(store: Store) -> Stats:
             awaiting_extraction=len(heartbeats.wanted(connection, user)),
             conflicts=len(maintenance.open_conflicts(connection, user)),
             bytes={
-                "database": _size(database) + _size(Path(f"{database}-wal")),
+                "database": administration.size(store.db),
                 "vectors": _size(vectors_path(store.settings)),
                 "caches": _size(user_path(store.settings)),
             },
@@ -89,9 +91,9 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
 
-def _size(path: Path) -> int:
+def _size(folder: Path) -> int:
     total = 0
-    for file in path.rglob("*") if path.is_dir() else [path]:
+    for file in folder.rglob("*"):
         with suppress(OSError):
             total += file.stat().st_size if file.is_file() else 0
     return total

@@ -6,33 +6,32 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from rlm_memory.env.importance import DAY, decayed
+from rlm_memory.env.importance import decayed
 from rlm_memory.env.kinds import is_aggregated
 from rlm_memory.env.lifecycle.run import Run
 from rlm_memory.env.sql import maintenance
-from rlm_memory.env.sql.maintenance import Placed
-from rlm_memory.env.sql.rows import to_micros
+from rlm_memory.env.sql.maintenance import TierRow
 from rlm_memory.env.writer import Writer
 from rlm_memory.settings.sections import LifecycleSettings
 
 Rule = Mapping[str, Any]
 
-# Days unused after which: tool output goes cold, a faded memory does, any leaves hot, and any that
-# is not critical goes cold.
+# The days unused until: tool output goes cold; a weak hot memory goes cold; any hot memory goes
+# warm; any memory that is not critical goes cold.
 _PRESETS = {"balanced": (3, 14, 30, 180), "lean": (1, 3, 7, 30)}
 _MATCHED = ("type", "tier", "pool", "project", "source")
 _BATCH = 500
-BREATH = 0.005
+WRITER_PAUSE = 0.005
 """Seconds between two long transactions, in which a waiting writer gets its turn."""
 
 
-class TierMove(NamedTuple):
+class _TierMove(NamedTuple):
     tier: str
     pool: str | None
     why: str
 
 
-def preset_rules(settings: LifecycleSettings) -> list[Rule]:
+def _preset_rules(settings: LifecycleSettings) -> list[Rule]:
     if settings.preset not in _PRESETS:
         return []
     output, faded, settled, old = _PRESETS[settings.preset]
@@ -46,7 +45,7 @@ def preset_rules(settings: LifecycleSettings) -> list[Rule]:
 
 def curate(run: Run) -> None:
     """Where a memory belongs follows from the time alone, so a second pass moves nothing."""
-    groups: dict[TierMove, list[Placed]] = defaultdict(list)
+    groups: dict[_TierMove, list[TierRow]] = defaultdict(list)
     for row, move in _plan(run):
         if (move.tier, move.pool) != (row.tier, row.pool):
             groups[move].append(row)
@@ -62,20 +61,23 @@ def curate(run: Run) -> None:
                 run.note("tier", reason, [row.id for row in batch])
             else:
                 run.apply("tier", reason, [], partial(_write, batch, move))
-                time.sleep(BREATH if len(batch) == _BATCH else 0)
+                time.sleep(WRITER_PAUSE if len(batch) == _BATCH else 0)
 
 
-def _plan(run: Run) -> list[tuple[Placed, TierMove]]:
-    settings, now = run.settings, to_micros(run.now)
-    rules = [(rule, _describe(rule)) for rule in (*settings.rules, *preset_rules(settings))]
+def _plan(run: Run) -> list[tuple[TierRow, _TierMove]]:
+    settings = run.settings
+    rules = [(rule, _describe(rule)) for rule in (*settings.rules, *_preset_rules(settings))]
     with run.store.db.reading() as connection:
-        rows = [r for r in maintenance.placed(connection, run.user) if r.id not in run.retired]
-    plan: list[tuple[Placed, TierMove]] = []
+        rows = [
+            r
+            for r in maintenance.for_tiering(connection, run.user, run.now)
+            if r.id not in run.retired
+        ]
+    plan: list[tuple[TierRow, _TierMove]] = []
     active = []
     for row in rows:
-        idle = (now - max(row.used, row.handled)) / (DAY * 1e6)
-        strength = decayed(row.importance, row.pinned, idle, settings)
-        move = _place(row, idle, strength, rules)
+        strength = decayed(row.importance, row.pinned, row.idle_days, settings)
+        move = _place(row, strength, rules)
         if move.tier != "cold":
             active.append((row.pinned, strength, row.n, len(plan)))
         plan.append((row, move))
@@ -87,16 +89,16 @@ def _plan(run: Run) -> list[tuple[Placed, TierMove]]:
     return plan
 
 
-def _place(row: Placed, idle: float, strength: float, rules: list[tuple[Rule, str]]) -> TierMove:
-    """Rules are followed until none moves it further, or the next pass would."""
-    move = TierMove(row.tier, row.pool, "")
+def _place(row: TierRow, strength: float, rules: list[tuple[Rule, str]]) -> _TierMove:
+    """Applies the rules until none moves the memory further, so that the next pass need not."""
+    move = _TierMove(row.tier, row.pool, "")
     if row.tier == "cold":
-        aggregated = is_aggregated(row.type, maintenance.tags_of(row))
-        move = TierMove("warm" if aggregated else "hot", row.pool, "used again")
+        aggregated = is_aggregated(row.type, row.tags)
+        move = _TierMove("warm" if aggregated else "hot", row.pool, "used again")
     due = [
         (rule, why)
         for rule, why in rules
-        if idle >= rule.get("idle_days", idle) and strength < rule.get("below", 2)
+        if row.idle_days >= rule.get("idle_days", row.idle_days) and strength < rule.get("below", 2)
     ]
     for _ in due:
         if (further := _step(row._replace(tier=move.tier, pool=move.pool), due)) is None:
@@ -105,17 +107,17 @@ def _place(row: Placed, idle: float, strength: float, rules: list[tuple[Rule, st
     return move
 
 
-def _step(row: Placed, rules: list[tuple[Rule, str]]) -> TierMove | None:
+def _step(row: TierRow, rules: list[tuple[Rule, str]]) -> _TierMove | None:
     """The first rule that names a pool decides the pool, and likewise the tier."""
     matching = [(rule, why) for rule, why in rules if _matches(rule, row)]
     pool, why = next(((r["into_pool"], w) for r, w in matching if "into_pool" in r), (row.pool, ""))
     tiers = ((rule["move_to"], why) for rule, why in matching if "move_to" in rule)
     tier, reason = (row.tier, "") if row.pinned else next(tiers, (row.tier, ""))
-    return None if (tier, pool) == (row.tier, row.pool) else TierMove(tier, pool, why or reason)
+    return None if (tier, pool) == (row.tier, row.pool) else _TierMove(tier, pool, why or reason)
 
 
-def _matches(rule: Rule, row: Placed) -> bool:
-    if "tag" in rule and rule["tag"] not in maintenance.tags_of(row):
+def _matches(rule: Rule, row: TierRow) -> bool:
+    if "tag" in rule and rule["tag"] not in row.tags:
         return False
     return all(rule[name] == getattr(row, name) for name in _MATCHED if name in rule)
 
@@ -130,10 +132,10 @@ def _describe(rule: Rule) -> str:
     return ", ".join(conditions) or "a rule for every memory"
 
 
-def _write(rows: list[Placed], move: TierMove, writer: Writer) -> list[str]:
+def _write(rows: list[TierRow], move: _TierMove, writer: Writer) -> list[str]:
     """Leaves out what was changed or used since the plan was made."""
     connection = writer.connection
-    rows = maintenance.still_as_placed(connection, rows)
+    rows = maintenance.unchanged(connection, rows)
     if rows:
         plain = [row.n for row in rows if row.pool == move.pool]
         maintenance.retier(connection, plain, move.tier, writer.now, writer.change())

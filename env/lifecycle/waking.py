@@ -75,13 +75,13 @@ def wake(
     """Each death is reported to one wake only. A hook, which injects context, needs no recap."""
     recovered, live = [], []
     with store.transaction("session", "found dead at wake") as writer:
-        for pulse in liveness.unclosed(store, project):
-            waker = None if pulse.session_id == session_id else pid or caller
-            if cause := liveness.cause_of_death(store, pulse, waker):
-                liveness.close(writer, pulse.session_id, died=pulse)
-                recovered.append(_recovery(store, pulse.session_id, f"died: {cause}"))
-            elif pulse.session_id != session_id:
-                live.append(pulse.session_id)
+        for heartbeat in liveness.unclosed(store, project):
+            waker = None if heartbeat.session_id == session_id else pid or caller
+            if cause := liveness.cause_of_death(store, heartbeat, waker):
+                liveness.close(writer, heartbeat.session_id, died=heartbeat)
+                recovered.append(_recovery(store, heartbeat.session_id, f"died: {cause}"))
+            elif heartbeat.session_id != session_id:
+                live.append(heartbeat.session_id)
         id = liveness.start(
             store, session_id, project=project, pid=pid, caller=caller, parent_id=parent_id
         )
@@ -96,15 +96,15 @@ def recover(store: Store, session_id: str | None, project: str | None) -> Recove
     if session_id is not None:
         if not (found := store.sessions(session_id)):
             raise NotFoundError(f"there is no session {session_id!r}")
-        pulse = liveness.find(store, session_id)
-        cause = pulse and liveness.cause_of_death(store, pulse)
-        status = "is open" if pulse else found[0].status or "was never opened"
+        heartbeat = liveness.find(store, session_id)
+        cause = heartbeat and liveness.cause_of_death(store, heartbeat)
+        status = "is open" if heartbeat else found[0].status or "was never opened"
         return _recovery(store, session_id, f"died: {cause}" if cause else status)
-    for pulse in liveness.unclosed(store, project):
-        if cause := liveness.cause_of_death(store, pulse):
-            return _recovery(store, pulse.session_id, f"died: {cause}")
-        if not pulse.named and store.get(key=f"{CHECKPOINT}:{pulse.session_id}"):
-            return _recovery(store, pulse.session_id, "has not slept since its checkpoint")
+    for heartbeat in liveness.unclosed(store, project):
+        if cause := liveness.cause_of_death(store, heartbeat):
+            return _recovery(store, heartbeat.session_id, f"died: {cause}")
+        if not heartbeat.named and store.get(key=f"{CHECKPOINT}:{heartbeat.session_id}"):
+            return _recovery(store, heartbeat.session_id, "has not slept since its checkpoint")
     with store.db.reading() as connection:
         last = heartbeats.last_closed(connection, store.settings.user, project)
     died = last is not None and store.sessions(last)[0].status == "died"

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from rlm_memory.clock import Clock
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.search import chunks, ranking
-from rlm_memory.env.search import ranking as fusing
 from rlm_memory.env.search.candidates import Candidates, Gatherer, MeaningSearch
 from rlm_memory.env.search.indexing import Indexer, Progress, Synced
 from rlm_memory.env.search.query import Query, parse
@@ -21,21 +20,8 @@ from rlm_memory.settings import Settings
 if TYPE_CHECKING:
     from rlm_memory.env.search.embedders import Vectors
 
-_CHARACTERS, _SHARED = 1000, 200
 
-
-def best_passage(text: str, query: Query) -> str:
-    """The first of the passages that hold the most of the query's literals, and then terms."""
-    if len(text) <= _CHARACTERS:
-        return text
-    wanted = set(query.terms)
-
-    def held(passage: str) -> tuple[int, int]:
-        literals = sum(literal in fold(passage) for literal in query.literals)
-        return literals, len(wanted.intersection(spell(passage).split()))
-
-    spans = chunks.split(text, _CHARACTERS, _SHARED, len)
-    return max((text[start:end] for start, end in spans), key=held).strip()
+_PASSAGE_LENGTH, _PASSAGE_OVERLAP = 1000, 200
 
 
 class Searcher:
@@ -48,8 +34,8 @@ class Searcher:
     ) -> None:
         self._db, self._clock, self._user = db, clock, settings.user
         self._settings = settings.search
-        self._weights = fusing.checked_weights(settings.search.weights)
-        self._upkeep = Indexer(db, settings, hosted)
+        self._weights = ranking.checked_weights(settings.search.weights)
+        self._indexer = Indexer(db, settings, hosted)
         model = settings.search.reranker
         self._reranker = ranking.Reranker(settings, model) if model else None
 
@@ -76,14 +62,14 @@ class Searcher:
         if not (parsed.text and total and top_k):
             return []
         reranker = None if semantic is False else self._reranker
-        count = min(max(top_k, ranking.DEPTH if reranker else 0), total)
+        count = min(max(top_k, ranking.RERANKED if reranker else 0), total)
 
         def rank(meaning: MeaningSearch | None) -> list[Hit]:
             return self._rank(parsed, count, filters, meaning, explain, fusion, cut)
 
         hits = None
         if self._settings.semantic if semantic is None else semantic:
-            hits = self._upkeep.attempt(lambda side: rank(side.leg(parsed.topic)))
+            hits = self._indexer.attempt(lambda vectors: rank(vectors.searching(parsed.topic)))
         if hits is None:
             hits = rank(None)
         hits = reranker.rerank(parsed.text, hits) if reranker else hits
@@ -93,33 +79,33 @@ class Searcher:
         """A unit vector for each of `ids` that is current. Raises `EmbedderError`."""
         with self._db.reading() as connection:
             numbers = candidates.numbers(connection, self._user, ids)
-        found = self._upkeep.require(lambda side: side.vectors(list(numbers.values())))
+        found = self._indexer.require(lambda vectors: vectors.vectors(list(numbers.values())))
         return {name: found[n] for name, n in numbers.items() if n in found}
 
     def embed(self, texts: Sequence[str]) -> "Vectors":
         """A unit vector a row, comparable with those of `vectors`. Raises `EmbedderError`."""
-        return self._upkeep.require(lambda side: side.embed(texts))
+        return self._indexer.require(lambda vectors: vectors.embed(texts))
 
     def sync(self, progress: Progress | None = None) -> Synced:
-        return self._upkeep.sync(progress)
+        return self._indexer.sync(progress)
 
     def written(self) -> None:
         """Call after each commit."""
-        self._upkeep.wake(postpone=True)
+        self._indexer.wake(postpone=True)
 
     def purge(self, ns: Sequence[int]) -> None:
         """Call after the purge's commit. Leaves nothing of these memories in the vector files."""
-        self._upkeep.purge(ns)
+        self._indexer.purge(ns)
 
     def check(self) -> list[str]:
         """What is wrong with the vector index. A backlog is not wrong."""
-        return self._upkeep.check()
+        return self._indexer.check()
 
     def repair(self) -> None:
-        self._upkeep.repair()
+        self._indexer.repair()
 
     def close(self) -> None:
-        self._upkeep.close()
+        self._indexer.close()
 
     def _rank(
         self,
@@ -135,10 +121,10 @@ class Searcher:
             gatherer = Gatherer(connection, filters, query, count)
             pool = gatherer.gather(meaning)
             if (fusion or self._settings.fusion) == "rrf":
-                parts = fusing.by_rank(pool, self._settings)
+                parts = ranking.by_rank(pool, self._settings)
             else:
-                parts = fusing.by_signals(query, pool, self._weights)
-            scores = fusing.totals(pool, parts, self._settings.tier_boosts)
+                parts = ranking.by_signals(query, pool, self._weights)
+            scores = ranking.totals(pool, parts, self._settings.tier_boosts)
             best = list(scores)[: count if cut else None]
             rows = candidates.fields(connection, filters, best)
         return [
@@ -148,10 +134,24 @@ class Searcher:
                 explanation={k: part[n] for k, part in parts.items() if explain and part.get(n)},
                 relevance=_relevance(pool, n, gatherer.keywords.coverage(n)),
                 similarity=pool.cosines.get(n),
-                passage=best_passage(rows[n]["content"], query),
+                passage=_best_passage(rows[n]["content"], query),
             )
             for n in best
         ]
+
+
+def _best_passage(text: str, query: Query) -> str:
+    """The first of the passages that hold the most of the query's literals, and then terms."""
+    if len(text) <= _PASSAGE_LENGTH:
+        return text
+    wanted = set(query.terms)
+
+    def held(passage: str) -> tuple[int, int]:
+        literals = sum(literal in fold(passage) for literal in query.literals)
+        return literals, len(wanted.intersection(spell(passage).split()))
+
+    spans = chunks.split(text, _PASSAGE_LENGTH, _PASSAGE_OVERLAP, len)
+    return max((text[start:end] for start, end in spans), key=held).strip()
 
 
 def _relevance(pool: Candidates, n: int, coverage: float) -> float:

@@ -1,21 +1,27 @@
-"""Moves staged vectors from SQLite to LanceDB, and mends any difference between the two.
+"""Moves staged vectors from the database to LanceDB, and repairs any difference between the two.
 
-Whoever changes the table holds the folder's lock. A crash leaves a marker that SQLite does not
-know, and the next to see that compares the table with the memories.
+Whoever changes the table holds the folder's lock, writes a new token to a marker file first, and
+gives the token to the database last. If the two tokens differ, the table was deleted, left in
+mid-write or outlived a restore. That check spares the seconds that importing LanceDB takes.
 """
 
+import os
+import shutil
 from collections.abc import Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlm_memory.env.search.lance_folder import LanceFolder
-from rlm_memory.env.sql import indexes, outbox
+from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.sql.keywords import owner_of
+from rlm_memory.files import locked, write_whole
 from rlm_memory.home import user_path, vectors_path
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
     from rlm_memory.env.search.lance_table import LanceTable
+
 
 _BATCH = 4096
 
@@ -40,11 +46,11 @@ class Flusher:
             from rlm_memory.env.search.lance_table import LanceTable
         except Exception as error:
             raise ImportError(f"LanceDB cannot be imported: {error}") from error
-        return LanceTable(self.folder, state.dimensions)
+        return LanceTable(self.folder.table, state.dimensions)
 
-    def flush(self, *, tidy: bool) -> None:
+    def flush(self, *, compact: bool) -> None:
         """Needs the lock."""
-        self.mend()
+        self.reconcile()
         while True:
             with self._db.reading() as connection:
                 state, staged = outbox.state(connection), outbox.staged(connection, _BATCH)
@@ -56,13 +62,13 @@ class Flusher:
             self._settle(state, token, [each.ticket for each in staged])
         if state.rewrite:
             self.purge(())
-        if tidy and (state := self.state()).token:
+        if compact and (state := self.state()).token:
             table = self.open(state)
-            if table.untidy(self._exact_limit):
-                table.tidy(self._exact_limit)
+            if table.needs_compacting(self._exact_limit):
+                table.compact(self._exact_limit)
                 self._settle(state, self.folder.mark(state.model), [])  # Readers open it again.
 
-    def mend(self, *, thorough: bool = False) -> None:
+    def reconcile(self, *, thorough: bool = False) -> None:
         """Queue whatever the table lacks, or should not hold. Needs the lock."""
         state = self.state()
         if self.in_step(state) and not thorough:
@@ -82,7 +88,7 @@ class Flusher:
         extra = dict(held)
         with self._db.reading() as connection:
             queued = outbox.queued(connection)
-            for batch in indexes.current(connection):
+            for batch in keywords.indexable(connection):
                 for memory in batch:
                     owner = owner_of(memory.user_id)
                     if extra.pop(memory.n, None) != (owner, outbox.stamp(memory.content)):
@@ -94,7 +100,7 @@ class Flusher:
         """Leave no byte of `ns`, nor of any row that is out of date. Needs the lock."""
         state = self.state()
         try:
-            self.mend()
+            self.reconcile()
             with self._db.reading() as connection:
                 state, queued = outbox.state(connection), outbox.queued(connection)
             if state.token:
@@ -129,3 +135,35 @@ class Flusher:
     def _settle(self, state: outbox.State, token: str, tickets: list[int]) -> None:
         with self._db.writing() as connection:
             outbox.settle(connection, state.model, token, tickets)
+
+
+class LanceFolder:
+    """The folder that holds the table, with its lock and its marker."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.table = path / "vectors.lance"
+        self._marker = path / "marker"
+
+    def marker(self) -> tuple[str, str]:
+        """The table's token and model, both empty if there is no table."""
+        try:
+            token, _, model = self._marker.read_text("utf-8", "replace").partition("\n")
+        except (FileNotFoundError, NotADirectoryError):
+            return "", ""
+        return (token, model) if self.table.is_dir() else ("", "")
+
+    def mark(self, model: str) -> str:
+        """Call before changing the table. The database gets the token once the change is whole."""
+        token = os.urandom(8).hex()
+        write_whole(self._marker, f"{token}\n{model}")
+        return token
+
+    def erase(self) -> None:
+        if self.path.is_dir():
+            for entry in self.path.iterdir():  # The folder itself may be a link or a mount.
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+    def locked(self, *, wait: bool = True) -> AbstractContextManager[bool]:
+        """The right to change the table, against threads and processes."""
+        return locked(Path(f"{self.path}.lock"), wait=wait)

@@ -20,12 +20,156 @@ from rlm_memory.settings import Settings
 if TYPE_CHECKING:
     from rlm_memory.env.search.semantic import Semantic
 
+
 _QUIET = 2.0  # Seconds. A command that writes and exits is gone before the job starts.
-_PATIENCE = 30.0  # The job starts after this long even if it is never quiet.
+_LONGEST_DELAY = 30.0  # The job starts after this long even if it is never quiet.
+
+T = TypeVar("T")
+Progress = Callable[[int, int], None]
+
+_LONGEST_REST = 60.0
 
 
-class Background:
-    """The job must not raise, and should return soon after `stopping` is set."""
+@dataclass(frozen=True)
+class Synced:
+    embedded: int = 0
+    pending: int = 0
+    """Memories that still wait for the embedder."""
+    problem: str | None = None
+    """Why the work could not be finished."""
+
+
+class Indexer:
+    def __init__(
+        self, db: Database, settings: Settings, hosted: Callable[[str], Embedder] | None
+    ) -> None:
+        self._db, self._settings, self._hosted = db, settings, hosted
+        self._flusher = Flusher(db, settings)
+        self._background = _Background(self._catch_up)
+        self._loading = threading.Lock()
+        self._semantic: Semantic | None = None
+        self._failing, self._resting_until = False, 0.0
+
+    def attempt(self, work: "Callable[[Semantic], T]") -> T | None:
+        """The result, or None if the embedder or the vector index is down."""
+        started = time.monotonic()
+        if started < self._resting_until:
+            return None
+        try:
+            result = self._run(work)
+        except EmbedderError as error:
+            self._report(error)
+            if self._failing:  # Rest, so that slow failures take at most a tenth of the time.
+                now = time.monotonic()
+                self._resting_until = now + min(_LONGEST_REST, 10 * (now - started))
+            self._failing = True
+            return None
+        self._failing = False
+        if self._semantic and self._semantic.behind:
+            self.wake(postpone=False)
+        return result
+
+    def require(self, work: "Callable[[Semantic], T]") -> T:
+        if not self._settings.search.semantic:
+            raise EmbedderError("this needs vectors, and search.semantic is off")
+        return self._run(work)
+
+    def sync(self, progress: Progress | None) -> Synced:
+        if not self._settings.search.semantic:
+            return Synced()
+        done, total, problem = 0, 0, None
+
+        def proceed(count: int) -> bool:
+            nonlocal done, total
+            done += count
+            if progress:
+                total = total if total >= done else done + self._pending()
+                progress(done, total)
+            return True
+
+        try:
+            self._run(lambda vectors: vectors.drain(proceed, everything=True))
+            self._resting_until = 0.0
+        except EmbedderError as error:
+            self._report(error)
+            problem = str(error)
+        return Synced(done, self._pending(), problem)
+
+    def wake(self, *, postpone: bool) -> None:
+        if self._settings.search.semantic and self._settings.search.background:
+            self._background.wake(postpone=postpone)
+
+    def purge(self, ns: Sequence[int]) -> None:
+        with self._flusher.folder.locked():
+            self._flusher.purge(ns)
+            shutil.rmtree(self._flusher.cache, ignore_errors=True)
+        if self._semantic:
+            self._semantic.reopen()
+
+    def check(self) -> list[str]:
+        with self._flusher.folder.locked():
+            return self._flusher.check()
+
+    def repair(self) -> None:
+        with self._flusher.folder.locked():
+            try:
+                self._flusher.reconcile(thorough=True)
+            except ImportError as error:
+                self._report(error)
+        self.sync(None)
+
+    def close(self) -> None:
+        self._background.stop()
+        self._semantic = None
+
+    def _run(self, work: "Callable[[Semantic], T]") -> T:
+        """Raises `EmbedderError` for whatever ONNX Runtime, LanceDB or their imports raise."""
+        try:
+            vectors = self._load()
+            for reconcile in (False, True):
+                try:
+                    return work(vectors)
+                except (RLMMemoryError, ImportError):
+                    raise
+                except Exception:  # noqa: BLE001 - The last try's failure is reported.
+                    vectors.reopen(reconcile=reconcile)
+            return work(vectors)
+        except RLMMemoryError:
+            raise
+        except Exception as error:
+            raise EmbedderError(f"vector search failed: {str(error)[:300]}") from error
+
+    def _load(self) -> "Semantic":
+        with self._loading:
+            if self._semantic is None:
+                from rlm_memory.env.search.semantic import Semantic
+
+                self._semantic = Semantic(self._db, self._settings, self._hosted)
+            return self._semantic
+
+    def _catch_up(self) -> None:
+        def proceed(count: int) -> bool:
+            time.sleep(0.002)  # Lets whoever waits for the lock take it.
+            return not self._background.stopping.is_set()
+
+        try:
+            self._run(lambda vectors: vectors.drain(proceed, everything=False))
+        except RLMMemoryError as error:
+            self._report(error)
+
+    def _pending(self) -> int:
+        with self._db.reading() as connection:
+            return outbox.count_waiting(connection)
+
+    def _report(self, error: Exception) -> None:
+        say_once(self._settings, "down", f"{error}; search goes on without it until that is fixed")
+
+
+class _Background:
+    """Runs a job in a thread once writes have paused.
+
+    The job must not raise, and should return soon after `stopping` is set.
+    """
 
     def __init__(self, job: Callable[[], None]) -> None:
         self.stopping = threading.Event()
@@ -40,7 +184,7 @@ class Background:
         with self._lock:
             now = time.monotonic()
             if self._due is None:
-                self._due, self._latest = now + _QUIET, now + _PATIENCE
+                self._due, self._latest = now + _QUIET, now + _LONGEST_DELAY
             elif postpone:
                 self._due = min(now + _QUIET, self._latest)
             if self._thread is None and not self.stopping.is_set():
@@ -73,144 +217,3 @@ class Background:
             if wait <= 0:
                 self._due = None
             return wait
-
-
-T = TypeVar("T")
-Progress = Callable[[int, int], None]
-
-_LONGEST_REST = 60.0
-
-
-@dataclass(frozen=True)
-class Synced:
-    embedded: int = 0
-    pending: int = 0
-    """Memories that still wait for the embedder."""
-    problem: str | None = None
-    """Why the work could not be finished."""
-
-
-class Indexer:
-    def __init__(
-        self, db: Database, settings: Settings, hosted: Callable[[str], Embedder] | None
-    ) -> None:
-        self._db, self._settings, self._hosted = db, settings, hosted
-        self._flusher = Flusher(db, settings)
-        self._background = Background(self._catch_up)
-        self._loading = threading.Lock()
-        self._side: Semantic | None = None
-        self._failing, self._resting_until = False, 0.0
-
-    def attempt(self, work: "Callable[[Semantic], T]") -> T | None:
-        """The result, or None if the vector side is down."""
-        started = time.monotonic()
-        if started < self._resting_until:
-            return None
-        try:
-            result = self._run(work)
-        except EmbedderError as error:
-            self._report(error)
-            if self._failing:  # Trying again may take a tenth of the time, however slow it fails.
-                now = time.monotonic()
-                self._resting_until = now + min(_LONGEST_REST, 10 * (now - started))
-            self._failing = True
-            return None
-        self._failing = False
-        if self._side and self._side.behind:
-            self.wake(postpone=False)
-        return result
-
-    def require(self, work: "Callable[[Semantic], T]") -> T:
-        if not self._settings.search.semantic:
-            raise EmbedderError("this needs vectors, and search.semantic is off")
-        return self._run(work)
-
-    def sync(self, progress: Progress | None) -> Synced:
-        if not self._settings.search.semantic:
-            return Synced()
-        done, total, problem = 0, 0, None
-
-        def proceed(count: int) -> bool:
-            nonlocal done, total
-            done += count
-            if progress:
-                total = total if total >= done else done + self._pending()
-                progress(done, total)
-            return True
-
-        try:
-            self._run(lambda side: side.drain(proceed, everything=True))
-            self._resting_until = 0.0
-        except EmbedderError as error:
-            self._report(error)
-            problem = str(error)
-        return Synced(done, self._pending(), problem)
-
-    def wake(self, *, postpone: bool) -> None:
-        if self._settings.search.semantic and self._settings.search.background:
-            self._background.wake(postpone=postpone)
-
-    def purge(self, ns: Sequence[int]) -> None:
-        with self._flusher.folder.locked():
-            self._flusher.purge(ns)
-            shutil.rmtree(self._flusher.cache, ignore_errors=True)
-        if self._side:
-            self._side.distrust()
-
-    def check(self) -> list[str]:
-        with self._flusher.folder.locked():
-            return self._flusher.check()
-
-    def repair(self) -> None:
-        with self._flusher.folder.locked():
-            try:
-                self._flusher.mend(thorough=True)
-            except ImportError as error:
-                self._report(error)
-        self.sync(None)
-
-    def close(self) -> None:
-        self._background.stop()
-        self._side = None
-
-    def _run(self, work: "Callable[[Semantic], T]") -> T:
-        """Raises `EmbedderError` for whatever ONNX Runtime, LanceDB or their imports raise."""
-        try:
-            side = self._load()
-            for mend in (False, True):
-                try:
-                    return work(side)
-                except (RLMMemoryError, ImportError):
-                    raise
-                except Exception:  # noqa: BLE001 - The last try's failure is reported.
-                    side.distrust(mend=mend)
-            return work(side)
-        except RLMMemoryError:
-            raise
-        except Exception as error:
-            raise EmbedderError(f"vector search failed: {str(error)[:300]}") from error
-
-    def _load(self) -> "Semantic":
-        with self._loading:
-            if self._side is None:
-                from rlm_memory.env.search.semantic import Semantic
-
-                self._side = Semantic(self._db, self._settings, self._hosted)
-            return self._side
-
-    def _catch_up(self) -> None:
-        def proceed(count: int) -> bool:
-            time.sleep(0.002)  # Lets whoever waits for the lock take it.
-            return not self._background.stopping.is_set()
-
-        try:
-            self._run(lambda side: side.drain(proceed, everything=False))
-        except RLMMemoryError as error:
-            self._report(error)
-
-    def _pending(self) -> int:
-        with self._db.reading() as connection:
-            return outbox.count_waiting(connection)
-
-    def _report(self, error: Exception) -> None:
-        say_once(self._settings, "down", f"{error}; SQLite alone serves until that is mended")

@@ -5,13 +5,13 @@ import os
 import shutil
 from collections.abc import Collection, Container, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rlm_memory.env.search.embedders import Vectors
-from rlm_memory.env.search.lance_folder import TABLE, LanceFolder
 from rlm_memory.env.search.matrix import VectorMatrix, unpack
 from rlm_memory.env.sql.outbox import Staged, stamp
 
@@ -31,9 +31,9 @@ _PROBED = 0.375
 class LanceTable:
     """One version of the table, or the lack of one."""
 
-    def __init__(self, folder: LanceFolder, dimensions: int) -> None:
-        self._folder, self._dimensions = folder, dimensions
-        self._table: Any = self._connect().open_table(TABLE) if folder.table.is_dir() else None
+    def __init__(self, path: Path, dimensions: int) -> None:
+        self._path, self._dimensions = path, dimensions
+        self._table: Any = self._connect().open_table(path.stem) if path.is_dir() else None
         self._shape: tuple[int, int] | None = None
 
     def read(self, owner: str, ns: Collection[int] | None = None) -> VectorMatrix:
@@ -76,7 +76,7 @@ class LanceTable:
         """Make these memories' rows what was staged. Doing it twice is harmless."""
         rows = self._rows(staged)
         if self._table is None:
-            self._table = self._connect().create_table(TABLE, rows)
+            self._table = self._connect().create_table(self._path.stem, rows)
             return
         condition = _among([each.n for each in staged])
         if self._table.count_rows(condition):
@@ -84,7 +84,7 @@ class LanceTable:
         if len(rows):
             self._table.add(rows)
 
-    def untidy(self, exact_limit: int) -> bool:
+    def needs_compacting(self, exact_limit: int) -> bool:
         if self._table is None:
             return False
         if self._table.stats()["fragment_stats"]["num_fragments"] > _MOST_FRAGMENTS:
@@ -95,7 +95,7 @@ class LanceTable:
         index = self._table.index_stats(_index_name(rows))
         return index is None or index.num_unindexed_rows > _MOST_UNINDEXED
 
-    def tidy(self, exact_limit: int) -> None:
+    def compact(self, exact_limit: int) -> None:
         """Merge small files, drop old versions, and index the table if a user may need it."""
         self._optimize()
         rows = self._table.count_rows()
@@ -112,7 +112,7 @@ class LanceTable:
 
     def rewrite(self, without: Collection[int]) -> None:
         """Copy the live rows to new files. Deletion only hides a row, and indexes keep a copy."""
-        draft = self._folder.path / f"{_DRAFT}.lance"
+        draft = self._path.parent / f"{_DRAFT}.lance"
         shutil.rmtree(draft, ignore_errors=True)
         if self._table is None:
             return
@@ -123,16 +123,16 @@ class LanceTable:
         )
         copy = self._connect().create_table(_DRAFT, schema=schema)
         copy.add(pa.RecordBatchReader.from_batches(schema, batches))
-        shutil.rmtree(self._folder.table)
-        draft.rename(self._folder.table)
-        self._table = self._connect().open_table(TABLE)
+        shutil.rmtree(self._path)
+        draft.rename(self._path)
+        self._table = self._connect().open_table(self._path.stem)
 
     def _optimize(self) -> None:
         # Writers hold the lock, and a reader whose version has gone opens the table again.
         self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), delete_unverified=True)
 
     def _connect(self) -> Any:
-        return lancedb.connect(self._folder.path)
+        return lancedb.connect(self._path.parent)
 
     def _scan(self, columns: list[str]) -> Any:
         return self._table.search().select(columns).limit(None)

@@ -1,7 +1,6 @@
 """Some memories' vectors as one matrix, for exact search, in memory or mapped from a file."""
 
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlm_memory.env.search.embedders import Vectors, unit
+from rlm_memory.files import replacing
 
 Numbers = NDArray[np.int64]
 
@@ -50,12 +50,11 @@ class VectorMatrix:
         return cls(raw[-edge:].view(np.int64).copy(), matrix)
 
     def save(self, path: Path) -> None:
-        with tempfile.NamedTemporaryFile(dir=path.parent) as file:
+        with replacing(path) as draft, draft.open("wb") as file:
             file.write(self._matrix.data)
             file.write(self._owners.data)
             file.flush()
             os.fsync(file.fileno())
-            os.link(file.name, path)
 
     def similarities(self, query: Vectors) -> Vectors:
         """For each of `ns`, its best chunk's cosine."""

@@ -31,8 +31,120 @@ _COUNTS = {"a": 1, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 
 _YEARS_BACK = 10
 _MOST = 4
 
+STOP_WORDS = frozenset(
+    """
+    a about after again all also am an and any are aren as at be because been before being between
+    both but by can could couldn d did didn do does doesn doing don during each for from had has
+    hasn have haven having he her here hers herself him himself his how i if in into is isn it its
+    itself just ll m many me might more most much my myself no nor not of on once only or other our
+    ours out over own please re s same she should shouldn so some such t than that the their
+    theirs them themselves then there these they this those through to too until up us ve very
+    was wasn we were weren what when where which while who whom whose why will with would wouldn
+    you your yours yourself
+    """.split()  # noqa: SIM905
+)
+# How people ask about a conversation, as against what it was about.
+FRAMING = frozenset(
+    spell(
+        """ask chat conversation describe discuss ever explain give help list mention provide recall
+        recap remember remind say show summary summarise summarize talk tell throughout"""
+    ).split()
+)
+_ROLES = frozenset({"user", "human", "assistant", "ai", "system", "tool"})
+_MOST_TERMS = 48
+_MOST_LITERALS = 6
+_LONGEST = 4000  # Characters read of a query. A longer one is a pasted document: its ends matter.
+_QUOTED = re.compile(r'"([^"]+)"|`([^`]+)`')
+_PROSE = re.compile(r"[^\W\d_]+(?:['-][^\W\d_]+)*'?|[^\W_]+(?:'s)?")
+_WHEN = re.compile(r"\b(?:when|how long|(?:what|which) (?:year|month|day|date|time))\b")
+_ASSISTANT = re.compile(
+    r"\b(?:(?:did|have|had) you\b|you(?:'ve| have| had)? (?:\w+[^e]ed|said|told|gave|wrote|made)\b"
+    r"|your (?:\w+ )?(?:advice|answer|suggestion|recommendation)|assistant|summar|recap)"
+)
 
-def named_periods(folded: str, now: datetime) -> list[Period]:
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    terms: tuple[str, ...]
+    literals: tuple[str, ...]
+    """Quoted phrases and identifiers, folded, which count when they occur exactly."""
+    speakers: tuple[str, ...]
+    """The known speakers that it names, in order."""
+    periods: tuple[Period, ...]
+    asks_when: bool
+    asks_assistant: bool
+    """Whether it is about what the assistant said, or for an account of both sides."""
+
+    @property
+    def topic(self) -> str:
+        """The text to embed. A speaker's name would pull it towards greetings that use the name."""
+        text = self.text
+        for speaker in self.speakers:
+            name = "|".join(map(re.escape, (speaker, speaker.split()[0])))
+            text = re.sub(rf"(?i)\b(?:{name})(?:['’]s)?\b\s*", "", text)
+        return text if any(map(str.isalnum, text)) else self.text
+
+
+def parse(text: str, speakers: Sequence[str], now: datetime) -> Query:
+    if len(text) > _LONGEST:
+        text = f"{text[: _LONGEST // 2]} {text[-_LONGEST // 2 :]}"
+    text = " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())
+    folded = fold(text)
+    found = list(pieces(text))
+    words = [word for word, _ in found]
+    terms = _content_terms(text, found)
+    return Query(
+        text=text,
+        terms=tuple(dict.fromkeys(terms or map(stem, words)))[:_MOST_TERMS],
+        literals=_literals(folded, whole=not terms or len(folded.split()) == 1),
+        speakers=_named(words, speakers),
+        periods=tuple(_named_periods(folded, now)),
+        asks_when=bool(_WHEN.search(folded)),
+        asks_assistant=bool(_ASSISTANT.search(folded)),
+    )
+
+
+def _content_terms(text: str, found: list[tuple[str, bool]]) -> list[str]:
+    """The terms, less stop words. One with a capital in mid-sentence is a name: Will, US, IT."""
+    names = set() if text.isupper() else set(re.findall(r"(?<=\w )[A-Z]\w+|\b[A-Z]{2,}\b", text))
+    stop = STOP_WORDS - {name.lower() for name in names}
+    terms: list[str] = []
+    for word, unspaced in found:
+        if unspaced:
+            terms += pairs(word)
+            if len(word) != 2:  # One Han character is often a word; one letter of the rest is not.
+                terms += [letter for letter in word if letter >= "\u3400" or len(word) == 1]
+        elif word not in stop:
+            terms.append(stem(word))
+    return terms
+
+
+def _literals(folded: str, whole: bool) -> tuple[str, ...]:
+    found = [(double or back).strip() for double, back in _QUOTED.findall(folded)]
+    for word in _QUOTED.sub(" ", folded).split():
+        bare = word.strip(".,;:!?()[]{}\"'")
+        if any(map(str.isalnum, bare)) and not _PROSE.fullmatch(bare):
+            found.append(bare)
+    if whole and not any(found) and not folded.isalnum():
+        found = [folded.rstrip("?.!") or folded]
+    return tuple(dict.fromkeys(filter(None, found)))[:_MOST_LITERALS]
+
+
+def _named(words: list[str], speakers: Sequence[str]) -> tuple[str, ...]:
+    """Speakers whose first name is among `words`."""
+    places = []
+    for speaker in speakers:
+        first, unspaced = next(pieces(speaker), ("", False))
+        if first in _ROLES or (first in STOP_WORDS and first not in ("will", "don")):
+            continue
+        at = [at for at, word in enumerate(words) if word == first or (unspaced and first in word)]
+        if at:
+            places.append((at[0], speaker))
+    return tuple(speaker for _, speaker in sorted(places))
+
+
+def _named_periods(folded: str, now: datetime) -> list[Period]:
     """Each span of time in a folded query. A date with no year stands for each recent year's."""
     periods = _relative(folded, now)
     if _HINT.search(folded):
@@ -77,116 +189,3 @@ def _relative(folded: str, now: datetime) -> list[Period]:
         if 0 < count < 1000:
             return [(today - unit * count - unit / 2, today - unit * count + unit / 2 + day)]
     return []
-
-
-STOP_WORDS = frozenset(
-    """
-    a about after again all also am an and any are aren as at be because been before being between
-    both but by can could couldn d did didn do does doesn doing don during each for from had has
-    hasn have haven having he her here hers herself him himself his how i if in into is isn it its
-    itself just ll m many me might more most much my myself no nor not of on once only or other our
-    ours out over own please re s same she should shouldn so some such t than that the their
-    theirs them themselves then there these they this those through to too until up us ve very
-    was wasn we were weren what when where which while who whom whose why will with would wouldn
-    you your yours yourself
-    """.split()  # noqa: SIM905
-)
-# How people ask about a conversation, as against what it was about.
-FRAMING = frozenset(
-    spell(
-        """ask chat conversation describe discuss ever explain give help list mention provide recall
-        recap remember remind say show summary summarise summarize talk tell throughout"""
-    ).split()
-)
-ROLES = frozenset({"user", "human", "assistant", "ai", "system", "tool"})
-_MOST_TERMS = 48
-_MOST_LITERALS = 6
-_LONGEST = 4000  # Characters read of a query. A longer one is a pasted document: its ends matter.
-_QUOTED = re.compile(r'"([^"]+)"|`([^`]+)`')
-_PROSE = re.compile(r"[^\W\d_]+(?:['-][^\W\d_]+)*'?|[^\W_]+(?:'s)?")
-_WHEN = re.compile(r"\b(?:when|how long|(?:what|which) (?:year|month|day|date|time))\b")
-_ASSISTANT = re.compile(
-    r"\b(?:(?:did|have|had) you\b|you(?:'ve| have| had)? (?:\w+[^e]ed|said|told|gave|wrote|made)\b"
-    r"|your (?:\w+ )?(?:advice|answer|suggestion|recommendation)|assistant|summar|recap)"
-)
-
-
-@dataclass(frozen=True)
-class Query:
-    text: str
-    terms: tuple[str, ...]
-    literals: tuple[str, ...]
-    """Quoted phrases and identifiers, folded, which count when they occur exactly."""
-    speakers: tuple[str, ...]
-    """The known speakers that it names, in order."""
-    periods: tuple[Period, ...]
-    asks_when: bool
-    asks_assistant: bool
-    """Whether it is about what the assistant said, or for an account of both sides."""
-
-    @property
-    def topic(self) -> str:
-        """The text to embed. A speaker's name would pull it towards greetings that use the name."""
-        text = self.text
-        for speaker in self.speakers:
-            name = "|".join(map(re.escape, (speaker, speaker.split()[0])))
-            text = re.sub(rf"(?i)\b(?:{name})(?:['’]s)?\b\s*", "", text)
-        return text if any(map(str.isalnum, text)) else self.text
-
-
-def parse(text: str, speakers: Sequence[str], now: datetime) -> Query:
-    if len(text) > _LONGEST:
-        text = f"{text[: _LONGEST // 2]} {text[-_LONGEST // 2 :]}"
-    text = " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())
-    folded = fold(text)
-    found = list(pieces(text))
-    words = [word for word, _ in found]
-    telling = _telling(text, found)
-    return Query(
-        text=text,
-        terms=tuple(dict.fromkeys(telling or map(stem, words)))[:_MOST_TERMS],
-        literals=_literals(folded, whole=not telling or len(folded.split()) == 1),
-        speakers=_named(words, speakers),
-        periods=tuple(named_periods(folded, now)),
-        asks_when=bool(_WHEN.search(folded)),
-        asks_assistant=bool(_ASSISTANT.search(folded)),
-    )
-
-
-def _telling(text: str, found: list[tuple[str, bool]]) -> list[str]:
-    """The terms, less stop words. One with a capital in mid-sentence is a name: Will, US, IT."""
-    names = set() if text.isupper() else set(re.findall(r"(?<=\w )[A-Z]\w+|\b[A-Z]{2,}\b", text))
-    stop = STOP_WORDS - {name.lower() for name in names}
-    terms: list[str] = []
-    for word, unspaced in found:
-        if unspaced:
-            terms += pairs(word)
-            if len(word) != 2:  # One Han character is often a word; one letter of the rest is not.
-                terms += [letter for letter in word if letter >= "\u3400" or len(word) == 1]
-        elif word not in stop:
-            terms.append(stem(word))
-    return terms
-
-
-def _literals(folded: str, whole: bool) -> tuple[str, ...]:
-    found = [(double or back).strip() for double, back in _QUOTED.findall(folded)]
-    for word in _QUOTED.sub(" ", folded).split():
-        bare = word.strip(".,;:!?()[]{}\"'")
-        if any(map(str.isalnum, bare)) and not _PROSE.fullmatch(bare):
-            found.append(bare)
-    if whole and not any(found) and not folded.isalnum():
-        found = [folded.rstrip("?.!") or folded]
-    return tuple(dict.fromkeys(filter(None, found)))[:_MOST_LITERALS]
-
-
-def _named(words: list[str], speakers: Sequence[str]) -> tuple[str, ...]:
-    """Speakers whose first name is among `words`."""
-    places = []
-    for speaker in speakers:
-        first, unspaced = next(pieces(speaker), ("", False))
-        if first in ROLES or (first in STOP_WORDS and first not in ("will", "don")):
-            continue
-        at = [at for at, word in enumerate(words) if word == first or (unspaced and first in word)]
-        if at:
-            places.append((at[0], speaker))
-    return tuple(speaker for _, speaker in sorted(places))

@@ -17,12 +17,17 @@ from rlm_memory.settings.sections import SearchSettings
 if TYPE_CHECKING:
     from rlm_memory.env.search.fastembed_models import CrossEncoder
 
+
 Parts = dict[str, Values]
 """For each signal, what it adds to each memory's score."""
 
 WEIGHTS = {signal.__name__: weight for signal, weight in SIGNALS.items()}
 SCALE = 20
 """Weights are in log-odds. Divided by this, scores mostly lie between 0 and 1."""
+
+RERANKED = 30
+_RERANKER_WEIGHT = 0.25
+_SOFTENING = 4  # Cross-encoders' logits run from about -12 to 12.
 
 
 def checked_weights(weights: Mapping[str, float]) -> dict[str, float]:
@@ -42,36 +47,31 @@ def by_signals(query: Query, pool: Candidates, weights: Mapping[str, float]) -> 
 
 
 def by_rank(pool: Candidates, settings: SearchSettings) -> Parts:
-    """Weighted reciprocal rank fusion. Exact matches lead the keyword leg's order."""
+    """Weighted reciprocal rank fusion. Exact matches lead the keyword order."""
     literal = sorted(set().union(*pool.literals), key=lambda n: -pool.by_keyword.get(n, 0))
     share = settings.semantic_weight if pool.by_meaning else 0
-    legs = {
+    orders = {
         "keywords": (dict.fromkeys([*literal, *pool.by_keyword]), 1 - share),
         "meaning": (dict.fromkeys(pool.by_meaning), share),
     }
     return {
         name: {n: weight / (settings.rrf_k + rank) for rank, n in enumerate(order, 1)}
-        for name, (order, weight) in legs.items()
+        for name, (order, weight) in orders.items()
     }
 
 
 def totals(pool: Candidates, parts: Parts, boosts: Mapping[str, float]) -> Values:
     """The scores, best first and newest first among equals. Adds the part `tier` to `parts`."""
-    scores = dict.fromkeys(pool.sketches, 0.0)
+    scores = dict.fromkeys(pool.features, 0.0)
     for values in parts.values():
         for n in values.keys() & scores.keys():
             scores[n] += values[n]
-    parts["tier"] = {n: scores[n] * (boosts[each.tier] - 1) for n, each in pool.sketches.items()}
+    parts["tier"] = {n: scores[n] * (boosts[each.tier] - 1) for n, each in pool.features.items()}
     order = sorted(
-        ((scores[n] + parts["tier"][n], each.created_at, n) for n, each in pool.sketches.items()),
+        ((scores[n] + parts["tier"][n], each.timestamp, n) for n, each in pool.features.items()),
         reverse=True,
     )
     return {n: score for score, _, n in order if score > 0}
-
-
-DEPTH = 30
-_WEIGHT = 0.25
-_SOFTENING = 4  # Cross-encoders' logits run from about -12 to 12.
 
 
 class Reranker:
@@ -84,8 +84,8 @@ class Reranker:
 
     def rerank(self, query: str, hits: Sequence[Hit]) -> list[Hit]:
         texts = [f"{hit.speaker}: {hit.passage}" if hit.speaker else hit.passage for hit in hits]
-        logits = self._logits(query, texts[:DEPTH])
-        gains = [_WEIGHT * (1 + math.tanh(logit / _SOFTENING / 2)) / 2 for logit in logits]
+        logits = self._logits(query, texts[:RERANKED])
+        gains = [_RERANKER_WEIGHT * (1 + math.tanh(logit / _SOFTENING / 2)) / 2 for logit in logits]
         raised = [
             replace(
                 hit,

@@ -1,4 +1,4 @@
-"""The vector side of a store: embeds what waits in the outbox, and gives views to search."""
+"""Search by meaning: embeds what waits in the outbox, and keeps a view of the user's vectors."""
 
 import contextlib
 import threading
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from rlm_memory.env.search.lance_table import LanceTable
 
 _BATCH, _BATCH_CHARACTERS = 128, 40_000
-_SMALL, _SMALL_CHARACTERS = 1000, 200_000  # The backlog that a search embeds before it answers.
-_FLUSH_AT = 2048  # Fewer vectors wait in SQLite, because each write to LanceDB makes a new file.
+_SMALL, _SMALL_CHARACTERS = 1000, 200_000  # A search embeds a smaller backlog before it answers.
+_FLUSH_AT = 2048  # Fewer vectors wait in the outbox, as each write to LanceDB makes a new file.
 
 
 class Semantic:
@@ -39,7 +39,7 @@ class Semantic:
         self.behind = False
         """Whether the last view left work that a search should not wait for."""
 
-    def leg(self, text: str) -> VectorSearch:
+    def searching(self, text: str) -> VectorSearch:
         query = self._encoder.query(text)
         view, total = self._current()
         return VectorSearch(view, query, total)
@@ -50,7 +50,7 @@ class Semantic:
 
     def vectors(self, ns: Collection[int]) -> dict[int, Vectors]:
         self._claim()
-        self._mend_if_free()
+        self._reconcile_if_free()
         with self._db.reading() as connection:
             rows = outbox.waiting_among(connection, ns)
         for start in range(0, len(rows), _BATCH):
@@ -63,26 +63,26 @@ class Semantic:
         while True:
             with self._flusher.folder.locked():
                 self._claim()
-                self._flusher.mend()
+                self._flusher.reconcile()
                 with self._db.reading() as connection:
                     rows = outbox.waiting(connection, None, _BATCH, _BATCH_CHARACTERS)
                     unflushed = outbox.count_staged(connection)
                 self._stage(rows)
                 if unflushed >= _FLUSH_AT or (everything and not rows):
-                    self._flusher.flush(tidy=not rows or not everything)
+                    self._flusher.flush(compact=not rows or not everything)
             if not (rows and proceed(len(rows))):
                 return
 
-    def distrust(self, *, mend: bool = False) -> None:
+    def reopen(self, *, reconcile: bool = False) -> None:
         """Open the table afresh: another process may have compacted it, or it may be damaged."""
         with self._viewing:
             self._flushed, self._view = (None, None), None
-        if mend:
+        if reconcile:
             with self._flusher.folder.locked():
-                self._flusher.mend(thorough=True)
+                self._flusher.reconcile(thorough=True)
 
     def _claim(self, *, insist: bool = False) -> None:
-        """Take the store over for this model. Only once, or two processes would take turns."""
+        """Make this the store's model. Only once, or two processes would keep undoing it."""
         model = self._flusher.state().model
         if model != self._encoder.model:
             if self._claimed and model and not insist:
@@ -100,11 +100,11 @@ class Semantic:
             outbox.stage(connection, self._encoder.model, rows, packed)
         return {row.n: blob for row, blob in zip(rows, packed, strict=True)}
 
-    def _mend_if_free(self) -> None:
+    def _reconcile_if_free(self) -> None:
         if not self._flusher.in_step(self._flusher.state()):
             with self._flusher.folder.locked(wait=False) as held:
                 if held:
-                    self._flusher.mend()
+                    self._flusher.reconcile()
 
     def _current(self) -> tuple[VectorView, int]:
         """The view and the user's count of memories, made again only after a change."""
@@ -112,11 +112,11 @@ class Semantic:
             state = self._flusher.state()
             if not (self._view and self._view[0] == state and self._flusher.in_step(state)):
                 self._claim()
-                self._mend_if_free()
-                self._view = self._look()
+                self._reconcile_if_free()
+                self._view = self._new_view()
             return self._view[1:]
 
-    def _look(self) -> tuple[outbox.State, VectorView, int]:
+    def _new_view(self) -> tuple[outbox.State, VectorView, int]:
         with self._db.reading() as connection:
             rows = outbox.waiting(connection, self._user, _SMALL + 1, _SMALL_CHARACTERS)
         self.behind = len(rows) > _SMALL or sum(len(r.content) for r in rows) >= _SMALL_CHARACTERS

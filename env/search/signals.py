@@ -11,16 +11,15 @@ from itertools import filterfalse, pairwise
 
 from rlm_memory.env.search.candidates import Candidates
 from rlm_memory.env.search.query import FRAMING, STOP_WORDS, Query
-from rlm_memory.env.sql.candidates import Sketch
-from rlm_memory.env.sql.rows import to_micros
+from rlm_memory.env.sql.candidates import Features
 from rlm_memory.env.terms import spell
 
 Values = dict[int, float]
 
-_DAY = 86_400e6
+_DAY = 86_400
 _NARROWEST = 0.15  # Cosines closer together than this are not stretched apart.
 _CONVINCING = 0.7  # The share of a query's words at which a keyword match counts in full.
-_LENT = {1: 0.7, 2: 0.5, -1: 0.5, -2: 0.5}  # What a word counts for, so many turns later.
+_NEIGHBOUR_SHARES = {1: 0.7, 2: 0.5, -1: 0.5, -2: 0.5}  # Of a word, so many turns away.
 _FULL = 320  # Characters at which a turn has said something, and past which it starts to ramble.
 _MACHINES = frozenset({"assistant", "ai", "system", "tool"})
 _STOPS = frozenset(spell(" ".join(STOP_WORDS)).split())
@@ -39,9 +38,9 @@ class Evidence:
     """What several signals share."""
 
     def __init__(self, query: Query, pool: Candidates) -> None:
-        self.query, self.pool, self.sketches = query, pool, pool.sketches
-        self.turns = {n: each for n, each in pool.sketches.items() if _is_turn(each)}
-        self.notes = pool.sketches.keys() - self.turns.keys()
+        self.query, self.pool, self.features = query, pool, pool.features
+        self.turns = {n: each for n, each in pool.features.items() if _is_turn(each)}
+        self.notes = pool.features.keys() - self.turns.keys()
         places = {(each.session_id, each.seq or 0): n for n, each in self.turns.items()}
         self.later = {
             step: {
@@ -49,7 +48,7 @@ class Evidence:
                 for (session, seq), n in places.items()
                 if (session, seq + step) in places
             }
-            for step in _LENT
+            for step in _NEIGHBOUR_SHARES
         }
 
     @cached_property
@@ -64,7 +63,7 @@ class Evidence:
 
     @cached_property
     def meaning(self) -> Values:
-        """1 for the nearest, 0 for the vector leg's last, and down to -1 beyond it."""
+        """1 for the nearest, 0 for the last found by meaning, and down to -1 beyond it."""
         ranked = list(self.pool.by_meaning.values())
         if not ranked:
             return {}
@@ -75,24 +74,24 @@ class Evidence:
     def match(self) -> Values:
         keywords, meaning = self.keywords, self.meaning
         share = 0.5 if meaning else 1.0
-        return {n: (keywords.get(n, 0) + max(meaning.get(n, 0), 0)) * share for n in self.sketches}
+        return {n: (keywords.get(n, 0) + max(meaning.get(n, 0), 0)) * share for n in self.features}
 
     @cached_property
-    def bearing(self) -> Values:
+    def relatedness(self) -> Values:
         """Below 1, for what has little to do with the query by words, meaning or as a reply."""
         cosines, replies = self.pool.cosines, reply(self)
         best = max(max(cosines.values(), default=0), _NARROWEST)
         unknown = best / 4 if cosines else 0
         ties = {
             n: max(self.keywords.get(n, 0), cosines.get(n, unknown) / best, replies.get(n, 0))
-            for n in self.sketches
+            for n in self.features
         }
         return {n: tie * 3 for n, tie in ties.items() if tie < 1 / 3}
 
     @cached_property
     def words(self) -> dict[int, list[str]]:
         """The terms of each opening, in order."""
-        return {n: spell(each.opening).split() for n, each in self.sketches.items()}
+        return {n: spell(each.opening).split() for n, each in self.features.items()}
 
     @cached_property
     def terms(self) -> dict[int, set[str]]:
@@ -117,7 +116,9 @@ def _if_related(signal: Signal) -> Signal:
     @wraps(signal)
     def scaled(e: Evidence) -> Values:
         values = signal(e)
-        return values | {n: values[n] * e.bearing[n] for n in e.bearing.keys() & values.keys()}
+        return values | {
+            n: values[n] * e.relatedness[n] for n in e.relatedness.keys() & values.keys()
+        }
 
     return scaled
 
@@ -129,8 +130,8 @@ def keywords(e: Evidence) -> Values:
 
 def meaning(e: Evidence) -> Values:
     """The cosine of the best chunk."""
-    unknown = 0.4 if e.meaning else 0  # Just short of the vector leg's last.
-    return {n: (e.meaning[n] + 1) / 2 if n in e.meaning else unknown for n in e.sketches}
+    unknown = 0.4 if e.meaning else 0  # Just short of the last found by meaning.
+    return {n: (e.meaning[n] + 1) / 2 if n in e.meaning else unknown for n in e.features}
 
 
 def exact(e: Evidence) -> Values:
@@ -159,7 +160,7 @@ def context(e: Evidence) -> Values:
     spread = []
     for gains in e.pool.gains:
         best = dict(gains)
-        for step, share in _LENT.items():
+        for step, share in _NEIGHBOUR_SHARES.items():
             later = e.later[step]
             for n in gains.keys() & later.keys():
                 best[later[n]] = max(best.get(later[n], 0), gains[n] * share * e.brevity[n])
@@ -169,7 +170,7 @@ def context(e: Evidence) -> Values:
 
 def reply(e: Evidence) -> Values:
     """It follows a short question that matches."""
-    asked = ((n, e.sketches[n], after) for n, after in e.later[1].items())
+    asked = ((n, e.features[n], after) for n, after in e.later[1].items())
     return {
         after: e.match[n] * e.brevity[n]
         for n, turn, after in asked
@@ -194,7 +195,7 @@ def speaker(e: Evidence) -> Values:
     names = {term for name in e.query.speakers for term in spell(name).split()[:1]}
     return {
         n: 1.0
-        for n, each in e.sketches.items()
+        for n, each in e.features.items()
         if (each.speaker in e.query.speakers if each.speaker else names & e.terms[n])
     }
 
@@ -203,15 +204,15 @@ def speaker(e: Evidence) -> Values:
 def role(e: Evidence) -> Values:
     """A person said it; or the assistant did, and the query asks what the assistant said."""
     machine, person = (1.0, 0.6) if e.query.asks_assistant else (0.0, 1.0)
-    return {n: machine if each.role in _MACHINES else person for n, each in e.sketches.items()}
+    return {n: machine if each.role in _MACHINES else person for n, each in e.features.items()}
 
 
 def date(e: Evidence) -> Values:
     """It dates from a time that the query names, or soon after: people tell of things later."""
     values: Values = {}
-    for start, end in (map(to_micros, period) for period in e.query.periods):
-        for n, each in e.sketches.items():
-            distance = max((start - each.created_at) / 2, (each.created_at - end) / 7, 0) / _DAY
+    for start, end in ((a.timestamp(), b.timestamp()) for a, b in e.query.periods):
+        for n, each in e.features.items():
+            distance = max((start - each.timestamp) / 2, (each.timestamp - end) / 7, 0) / _DAY
             values[n] = max(values.get(n, 0), math.exp(-distance))
     return values
 
@@ -227,7 +228,7 @@ def time_words(e: Evidence) -> Values:
 def length(e: Evidence) -> Values:
     """A turn is neither a bare remark nor a page on many things."""
     off = {n: abs(math.log(max(turn.length, 1) / _FULL)) for n, turn in e.turns.items()}
-    return {n: max(0, 1 - off.get(n, 0.5) / 3) for n in e.sketches}
+    return {n: max(0, 1 - off.get(n, 0.5) / 3) for n in e.features}
 
 
 @_if_related
@@ -259,8 +260,8 @@ SIGNALS: dict[Signal, float] = {
 """Each signal's weight. docs/search.md tells how they were fitted."""
 
 
-def _is_turn(sketch: Sketch) -> bool:
-    return sketch.session_id is not None and sketch.seq is not None
+def _is_turn(features: Features) -> bool:
+    return features.session_id is not None and features.seq is not None
 
 
 def _summed(parts: list[Values]) -> Values:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from rlm_memory.memory import FIELDS, TIMES
 
 FLAGS = ("pinned", "trusted")
-NO_TIME = np.iinfo("int64").min
+_NO_TIME = np.iinfo("int64").min
 """NumPy's NaT. A null would cost a copy of its column."""
 
 _TYPES = {
@@ -30,7 +30,7 @@ def from_rows(rows: Sequence[Sequence[Any]]) -> Any:
     arrays = [pa.array(values, each.type) for values, each in zip(columns, _SCHEMA, strict=True)]
     for place, name in enumerate(_SCHEMA.names):
         if name in TIMES and arrays[place].null_count:
-            arrays[place] = arrays[place].fill_null(NO_TIME)
+            arrays[place] = arrays[place].fill_null(_NO_TIME)
     return pa.Table.from_arrays(arrays, schema=_SCHEMA)
 
 

@@ -1,18 +1,17 @@
 """Keeps the Arrow file, and says what a replica lacks. Only rewriting the file needs pyarrow."""
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlm_memory.env.snapshot.updates import Position, Update
 from rlm_memory.env.sql import changes, snapshot
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.rows import to_micros, to_row
 from rlm_memory.errors import StoreError
+from rlm_memory.files import replacing
 from rlm_memory.home import make_private, user_path
 from rlm_memory.memory import Memory
 
@@ -30,7 +29,7 @@ _locks: dict[Path, threading.Lock] = {}
 
 
 class _Stamp(NamedTuple):
-    """A file's name. The change's time tells a store from another made at the same path."""
+    """What a cached file's name says. `change_time` tells apart two stores made at one path."""
 
     format: int = _FORMAT
     purges: int = 0
@@ -59,7 +58,7 @@ def update_for(store: "Store", position: Position | None) -> tuple[Update, int |
         stamp, descriptor = _open_latest(store, connection)
         try:
             if (update := _if_small(store, stamp.position)) is None:
-                # On a full or read-only disk, the rows are sent as they are.
+                # If the disk is full, or a rival rewrite deleted the draft, the rows are sent.
                 with suppress(OSError, StoreError):
                     stamp, new = _rewrite(store, connection, stamp, descriptor)
                     _close(descriptor)
@@ -76,19 +75,20 @@ def update_for(store: "Store", position: Position | None) -> tuple[Update, int |
 
 def changes_after(store: "Store", position: Position) -> Update:
     """Touches no file, so it is safe inside a transaction that will be rolled back."""
-    user, now, lifecycle = store.settings.user, to_micros(store.clock()), store.settings.lifecycle
+    user, now, lifecycle = store.settings.user, store.clock(), store.settings.lifecycle
     with store.db.reading() as connection:
         batches = snapshot.changed(connection, user, position.change)
         rows = [row for batch in batches for row in batch]
         accessed = snapshot.accessed(connection, user, position.accessed)
         change = changes.revision(connection, user).change
         reached = Position(position.base, change, snapshot.last_access(connection, user, now))
-    return Update(reached, False, rows, accessed, (now, lifecycle.decay, lifecycle.critical))
+    fading = (round(now.timestamp() * 1e6), lifecycle.decay, lifecycle.critical)
+    return Update(reached, False, rows, accessed, fading)
 
 
 def rows_of(memories: Iterable[Memory]) -> list[list[Any]]:
-    """As an `Update` holds them, with flags as numbers, but with 0 for each row's number."""
-    return [[*(int(v) if type(v) is bool else v for v in to_row(each)), 0] for each in memories]
+    """Memories that are not stored yet, as an `Update` holds them."""
+    return list(map(snapshot.unstored_row, memories))
 
 
 def _if_small(store: "Store", position: Position) -> Update | None:
@@ -133,7 +133,7 @@ def _rewrite(
     stamp = old._replace(
         change=change,
         change_time=snapshot.time_of_change(connection, user, change) or 0,
-        accessed=snapshot.last_access(connection, user, to_micros(store.clock())),
+        accessed=snapshot.last_access(connection, user, store.clock()),
     )
     return stamp, _save(table, make_private(_folder(store)) / stamp.name)
 
@@ -143,20 +143,15 @@ def _save(table: Any, path: Path) -> int:
     from rlm_memory.env.snapshot import arrow
 
     earlier = list(path.parent.iterdir())
-    handle, draft = tempfile.mkstemp(dir=path.parent)
-    try:
-        with open(handle, "wb") as file, open(draft, "rb") as reader:
+    with ExitStack() as stack:
+        with replacing(path) as draft, draft.open("wb") as file:
+            reader = stack.enter_context(draft.open("rb"))
             arrow.write(table, file)
             file.flush()
-            os.fsync(handle)
-            # Another process that is rewriting too may have swept the draft away.
-            with suppress(FileNotFoundError):
-                os.replace(draft, path)
-                for other in set(earlier) - {path}:
-                    other.unlink(missing_ok=True)
-            return os.dup(reader.fileno())
-    finally:
-        Path(draft).unlink(missing_ok=True)
+            os.fsync(file.fileno())
+        for other in set(earlier) - {path}:
+            other.unlink(missing_ok=True)
+        return os.dup(reader.fileno())
 
 
 def _close(descriptor: int | None) -> None:

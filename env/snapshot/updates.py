@@ -20,4 +20,4 @@ class Update(NamedTuple):
     rows: list[Any]
     accessed: list[Any]
     fading: tuple[int, float, float]
-    """The time now, the daily decay, and the importance from which nothing decays."""
+    """Now as Arrow holds a time, the daily decay, and the importance from which nothing decays."""

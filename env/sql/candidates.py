@@ -1,21 +1,21 @@
 """What ranking reads of the memories that a search has turned up."""
 
 import json
-import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from rlm_memory.env.filters import Filters
+from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_fields, to_micros, where
 
 # CROSS JOIN fixes the order: left alone, SQLite walks the user's whole index instead.
 _LISTED = "(SELECT value AS listed FROM json_each(?)) CROSS JOIN memories ON memories.n = listed"
-_SKETCH = """n, session_id, seq, speaker, lower(coalesce(role, speaker)), created_at, tier,
-    length(content), substr(content, 1, 300)"""
+_FEATURES = """n, session_id, seq, speaker, lower(coalesce(role, speaker)), created_at / 1e6,
+    tier, length(content), substr(content, 1, 300)"""
 
 
-class Sketch(NamedTuple):
+class Features(NamedTuple):
     """As much of a memory as ranking needs."""
 
     n: int
@@ -23,24 +23,21 @@ class Sketch(NamedTuple):
     seq: int | None
     speaker: str | None
     role: str | None
-    created_at: int
+    timestamp: float
+    """When it happened, in seconds since 1970."""
     tier: str
     length: int
     opening: str
 
 
-def sketches(
-    connection: sqlite3.Connection, filters: Filters, among: Iterable[int]
-) -> dict[int, Sketch]:
+def features(connection: Connection, filters: Filters, among: Iterable[int]) -> dict[int, Features]:
     condition, values = where(filters)
-    query = f"SELECT {_SKETCH} FROM {_LISTED} WHERE {condition}"
+    query = f"SELECT {_FEATURES} FROM {_LISTED} WHERE {condition}"
     rows = connection.execute(query, [json.dumps(list(among)), *values])
-    return {row[0]: Sketch._make(row) for row in rows}
+    return {row[0]: Features._make(row) for row in rows}
 
 
-def near(
-    connection: sqlite3.Connection, user: str, turns: Sequence[Sketch], reach: int
-) -> set[int]:
+def near(connection: Connection, user: str, turns: Sequence[Features], reach: int) -> set[int]:
     """The memories within `reach` turns of any of `turns`."""
     query = """SELECT n FROM memories INDEXED BY memories_by_session
         WHERE user_id = ? AND session_id = ? AND seq BETWEEN ? AND ? LIMIT 10"""
@@ -53,7 +50,7 @@ def near(
 
 
 def during(
-    connection: sqlite3.Connection, user: str, start: datetime, end: datetime, limit: int
+    connection: Connection, user: str, start: datetime, end: datetime, limit: int
 ) -> list[int]:
     query = """SELECT n FROM memories WHERE user_id = ? AND created_at >= ? AND created_at < ?
         ORDER BY created_at DESC LIMIT ?"""
@@ -62,7 +59,7 @@ def during(
 
 
 def passing(
-    connection: sqlite3.Connection, filters: Filters, among: Iterable[int] | None = None
+    connection: Connection, filters: Filters, among: Iterable[int] | None = None
 ) -> set[int]:
     """The memories that the filters allow."""
     condition, values = where(filters)
@@ -72,16 +69,14 @@ def passing(
 
 
 def contents(
-    connection: sqlite3.Connection, filters: Filters, among: Iterable[int]
-) -> Iterator[tuple[int, str]]:
+    connection: Connection, filters: Filters, among: Iterable[int]
+) -> list[tuple[int, str]]:
     condition, values = where(filters)
     query = f"SELECT n, content FROM {_LISTED} WHERE {condition}"
-    return connection.execute(query, [json.dumps(list(among)), *values])
+    return connection.execute(query, [json.dumps(list(among)), *values]).fetchall()
 
 
-def containing(
-    connection: sqlite3.Connection, filters: Filters, symbols: str, limit: int
-) -> list[int]:
+def containing(connection: Connection, filters: Filters, symbols: str, limit: int) -> list[int]:
     """The newest memories that hold `symbols`. It scans, so it is for what has no terms."""
     condition, values = where(filters)
     query = f"""SELECT n FROM memories WHERE {condition} AND instr(content, ?)
@@ -90,7 +85,7 @@ def containing(
 
 
 def fields(
-    connection: sqlite3.Connection, filters: Filters, among: Iterable[int]
+    connection: Connection, filters: Filters, among: Iterable[int]
 ) -> dict[int, dict[str, Any]]:
     condition, values = where(filters)
     query = f"SELECT {COLUMNS}, n FROM {_LISTED} WHERE {condition}"
@@ -98,7 +93,7 @@ def fields(
     return {row[-1]: to_fields(row) for row in rows}
 
 
-def numbers(connection: sqlite3.Connection, user: str, ids: Iterable[str]) -> dict[str, int]:
+def numbers(connection: Connection, user: str, ids: Iterable[str]) -> dict[str, int]:
     """The `n` of each of `ids` that is current."""
     query = f"SELECT id, n FROM memories WHERE user_id = ? AND id {IN_LIST} AND status = 'current'"
     return dict(connection.execute(query, (user, json.dumps(list(ids)))))

@@ -19,12 +19,14 @@ class Heartbeat(NamedTuple):
     project: str | None
     seen_at: datetime
     named: bool
+    """Whether the caller chose the session's id."""
     process: str | None
     guessed: bool
+    """Whether `process` is only a guess at the one that the session lives and dies with."""
 
 
-def save(connection: Connection, user: str, pulse: Heartbeat) -> None:
-    row = (user, *pulse[:2], to_micros(pulse.seen_at), *pulse[3:])
+def save(connection: Connection, user: str, heartbeat: Heartbeat) -> None:
+    row = (user, *heartbeat[:2], to_micros(heartbeat.seen_at), *heartbeat[3:])
     connection.execute("INSERT OR REPLACE INTO pulses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 

@@ -13,12 +13,15 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.terms import spell
 from rlm_memory.home import user_hash
 
 LENGTH_BITS = 6
 _CODES_PER_DOUBLING = 4
 LENGTHS = [2 ** (code / _CODES_PER_DOUBLING) for code in range(1 << LENGTH_BITS)]
+
+_BATCH = 2000
 
 
 class Indexed(NamedTuple):
@@ -51,7 +54,7 @@ def entry(memory: Indexed) -> tuple[int, str]:
     return rowid, terms.replace(" ", f" {owner_of(memory.user_id)}")
 
 
-def add(connection: sqlite3.Connection, memories: Sequence[Indexed]) -> None:
+def add(connection: Connection, memories: Sequence[Indexed]) -> None:
     entries = [entry(memory) for memory in memories]
     # FTS5 writes out a segment whenever a rowid is lower than the one before.
     connection.executemany("INSERT INTO keywords (rowid, terms) VALUES (?, ?)", sorted(entries))
@@ -68,7 +71,7 @@ def add(connection: sqlite3.Connection, memories: Sequence[Indexed]) -> None:
     )
 
 
-def remove(connection: sqlite3.Connection, memories: Sequence[Indexed]) -> None:
+def remove(connection: Connection, memories: Sequence[Indexed]) -> None:
     entries = [entry(memory) for memory in memories]
     connection.executemany(
         "INSERT INTO keywords (keywords, rowid, terms) VALUES ('delete', ?, ?)", sorted(entries)
@@ -100,36 +103,77 @@ def _tally(
     )
 
 
-def clear(connection: sqlite3.Connection) -> None:
+def clear(connection: Connection) -> None:
     connection.execute("INSERT INTO keywords (keywords) VALUES ('delete-all')")
     connection.execute("DELETE FROM keyword_totals")
     connection.execute("DELETE FROM speakers")
 
 
-def optimize(connection: sqlite3.Connection) -> None:
+def optimize(connection: Connection) -> None:
     """Merge the index into one segment, which drops the terms of deleted texts."""
     connection.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
 
 
-def totals(connection: sqlite3.Connection, user: str) -> Totals:
+def totals(connection: Connection, user: str) -> Totals:
     query = "SELECT memories, terms FROM keyword_totals WHERE user_id = ?"
     return Totals(*(connection.execute(query, (user,)).fetchone() or (0, 0)))
 
 
-def speakers(connection: sqlite3.Connection, user: str) -> list[str]:
+def speakers(connection: Connection, user: str) -> list[str]:
     rows = connection.execute("SELECT speaker FROM speakers WHERE user_id = ?", (user,))
     return [row[0] for row in rows]
 
 
-def occurrences(connection: sqlite3.Connection, user: str, term: str) -> list[int]:
+def occurrences(connection: Connection, user: str, term: str) -> list[int]:
     """A rowid for each time that `term` occurs, in order. One JSON row is quicker than many."""
     query = "SELECT json_group_array(doc) FROM keyword_occurrences WHERE term = ?"
     found: list[int] = json.loads(connection.execute(query, (owner_of(user) + term,)).fetchone()[0])
     return found
 
 
-def holding_all(connection: sqlite3.Connection, user: str, terms: Sequence[str]) -> Iterator[int]:
+def holding_all(connection: Connection, user: str, terms: Sequence[str]) -> Iterator[int]:
     """The memories that hold every one of `terms`, newest first."""
     match = " AND ".join(f'"{owner_of(user)}{term}"' for term in terms)
     query = "SELECT rowid FROM keywords WHERE keywords MATCH ? ORDER BY rowid DESC"
     return (row[0] >> LENGTH_BITS for row in connection.execute(query, (match,)))
+
+
+def indexable(connection: Connection) -> Iterator[list[Indexed]]:
+    """Every user's current memories, in batches."""
+    query = f"""SELECT {", ".join(Indexed._fields)} FROM memories
+        WHERE n > ? AND +status = 'current' ORDER BY n LIMIT {_BATCH}"""
+    last = -1
+    while batch := [Indexed(*row) for row in connection.execute(query, (last,))]:
+        yield batch
+        last = batch[-1].n
+
+
+def rebuild(connection: Connection) -> None:
+    """Make the keyword index afresh from the memories."""
+    clear(connection)
+    for batch in indexable(connection):
+        add(connection, batch)
+    optimize(connection)
+
+
+def check(connection: Connection) -> list[str]:
+    """How the keyword index differs from the memories. It only reads."""
+    expected: Counter[str] = Counter()
+    memories: Counter[str] = Counter()
+    for batch in indexable(connection):
+        memories.update(memory.user_id for memory in batch)
+        for rowid, terms in map(entry, batch):
+            for term in terms.split():
+                expected[term] += rowid
+    try:
+        query = "SELECT term, sum(doc) FROM keyword_occurrences GROUP BY term"
+        found = dict(connection.execute(query))
+    except sqlite3.DatabaseError as error:
+        return [f"the keyword index cannot be read: {error}"]
+    problems = []
+    if wrong := {term for term, _ in expected.items() ^ found.items()}:
+        problems.append(f"the keyword index is wrong for {len(wrong)} terms")
+    counted = connection.execute("SELECT user_id, memories FROM keyword_totals")
+    if dict(counted) != memories:
+        problems.append("the keyword index miscounts the memories")
+    return problems

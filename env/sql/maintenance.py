@@ -3,14 +3,20 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, from_micros, to_json, to_memory, to_micros
 from rlm_memory.memory import Link, Memory
 
-IS_NOTE = "type NOT IN ('episode', 'tool_result') AND seq IS NULL AND status = 'current'"
-NOTES = f"memories INDEXED BY notes_by_type WHERE user_id = ? AND {IS_NOTE}"
+_IS_NOTE = "type NOT IN ('episode', 'tool_result') AND seq IS NULL AND status = 'current'"
+NOTES = f"memories INDEXED BY notes_by_type WHERE user_id = ? AND {_IS_NOTE}"
+
+_USED = "max(recorded_at, coalesce(last_accessed, recorded_at))"
+_WRITTEN_BY = """SELECT id FROM memories INDEXED BY memories_by_change
+    WHERE user_id = :user AND change_id IN ({0}) UNION
+    SELECT id FROM versions INDEXED BY versions_by_change
+    WHERE user_id = :user AND change_id IN ({0})"""
 
 
 def select(
@@ -65,20 +71,13 @@ def ids(connection: Connection, user: str, tag: str | None = None) -> list[str]:
     return [id for (id,) in connection.execute(sql, (user, to_json(tag) if tag else "["))]
 
 
-_USED = "max(recorded_at, coalesce(last_accessed, recorded_at))"
-_WRITTEN_BY = """SELECT id FROM memories INDEXED BY memories_by_change
-    WHERE user_id = :user AND change_id IN ({0}) UNION
-    SELECT id FROM versions INDEXED BY versions_by_change
-    WHERE user_id = :user AND change_id IN ({0})"""
-
-
 class Mark(NamedTuple):
     at: datetime
     change: int
 
 
-class Placed(NamedTuple):
-    """What the tier rules know of a memory. Times are microseconds."""
+class TierRow(NamedTuple):
+    """What the tier rules know of a memory."""
 
     id: str
     version: int
@@ -87,13 +86,29 @@ class Placed(NamedTuple):
     pool: str | None
     project: str | None
     source: str | None
-    tags: str
+    tags_json: str
     importance: float
     pinned: bool
     used: int
-    handled: int
-    """When someone last edited, restored or undid it, if that was its last change, or else 0."""
+    """Differs once the memory has been used again."""
+    idle_days: float
+    """Since it was last used, or since its last change if a person made that."""
     n: int
+
+    @property
+    def tags(self) -> list[str]:
+        return [] if self.tags_json == "[]" else list(json.loads(self.tags_json))
+
+
+class Group(NamedTuple):
+    """How many memories share these values."""
+
+    status: str
+    type: str
+    tier: str
+    pool: str | None
+    importance: float
+    memories: int
 
 
 def marks(connection: Connection, user: str) -> dict[str, Mark]:
@@ -122,7 +137,7 @@ def notes_written_since(
     )
     rows = connection.execute(
         "SELECT id FROM memories INDEXED BY memories_by_id WHERE user_id = :user "
-        f"AND id IN ({_WRITTEN_BY.format(later)}) AND {IS_NOTE} {order}",
+        f"AND id IN ({_WRITTEN_BY.format(later)}) AND {_IS_NOTE} {order}",
         {"user": user, "change": change, "ignoring": to_json(ignoring)},
     )
     return [id for (id,) in rows]
@@ -163,10 +178,12 @@ def restate(connection: Connection, user: str, id: str, at: datetime) -> None:
 
 
 def restated_after(connection: Connection, user: str, id: str, other: str) -> datetime | None:
-    """When `id` was said again, if that was after `other` happened and was stored."""
+    """When `id` was said again, if that was after `other` happened and was last said."""
     row = connection.execute(
         "SELECT at FROM restatements r CROSS JOIN memories m ON m.user_id = r.user_id AND id = ? "
-        "WHERE r.user_id = ? AND memory_id = ? AND r.n >= m.n AND at >= valid_from",
+        "WHERE r.user_id = ? AND memory_id = ? AND r.n >= m.n AND at >= valid_from "
+        "AND NOT EXISTS (SELECT 1 FROM restatements o WHERE o.user_id = r.user_id "
+        "AND o.memory_id = m.id AND o.at > r.at)",
         (other, user, id),
     ).fetchone()
     return from_micros(row[0]) if row else None
@@ -186,8 +203,10 @@ def open_conflicts(connection: Connection, user: str) -> list[tuple[Link, str]]:
     return [(Link(*row[:3]), row[3]) for row in rows]
 
 
-def add_topics(connection: Connection, user: str, rows: Iterable[tuple[int, int, str]]) -> None:
-    """Each row is a topic, a note's place in time, and its id."""
+def add_topics(connection: Connection, user: str, notes: Iterable[tuple[int, Memory, int]]) -> None:
+    """Each of `notes` is a topic, a note on it, and that note's number."""
+    # Adding the number keeps in order the notes of one batch, which share their time.
+    rows = [(topic, to_micros(note.valid_from) + n, note.id) for topic, note, n in notes]
     sql = "INSERT OR IGNORE INTO note_topics VALUES (?, ?, ?, ?)"
     connection.executemany(sql, ((user, *row) for row in sorted(rows)))
 
@@ -222,20 +241,23 @@ def dequeue(connection: Connection, user: str, step: str, ids: Iterable[str]) ->
     connection.execute(sql, (user, step, to_json(list(ids))))
 
 
-def placed(connection: Connection, user: str) -> Iterator[Placed]:
+def for_tiering(connection: Connection, user: str, now: datetime) -> Iterator[TierRow]:
     """The hot and warm memories, and the cold ones that were used since they went cold."""
     rows = connection.execute(
         f"""SELECT m.id, version, type, tier, pool, project, source, tags, importance, pinned,
-            {_USED}, iif(action IN ('update', 'restore', 'undo'), updated_at, 0), n
+            {_USED},
+            (? - max({_USED}, iif(action IN ('update', 'restore', 'undo'), updated_at, 0))) / 864e8,
+            n
         FROM memories m NOT INDEXED LEFT JOIN changes c ON c.id = change_id
         WHERE m.user_id = ? AND status = 'current'
         AND (tier != 'cold' OR last_accessed >= updated_at)""",
-        (user,),
+        (to_micros(now), user),
     )
-    return map(Placed._make, rows)
+    return map(TierRow._make, rows)
 
 
-def still_as_placed(connection: Connection, rows: Sequence[Placed]) -> list[Placed]:
+def unchanged(connection: Connection, rows: Sequence[TierRow]) -> list[TierRow]:
+    """Those of `rows` that have been neither edited nor used since they were read."""
     sql = f"SELECT n, version, {_USED} FROM memories WHERE n {IN_LIST}"
     now = set(connection.execute(sql, (to_json([row.n for row in rows]),)))
     return [row for row in rows if (row.n, row.version, row.used) in now]
@@ -258,14 +280,9 @@ def retier(connection: Connection, ns: list[int], tier: str, at: datetime, chang
     )
 
 
-def census(connection: Connection, user: str) -> list[tuple[Any, ...]]:
-    """Counts by status, type, tier, pool and importance."""
-    return connection.execute(
+def census(connection: Connection, user: str) -> list[Group]:
+    sql = (
         "SELECT status, type, tier, pool, importance, count(*) FROM memories NOT INDEXED "
-        "WHERE user_id = ? GROUP BY 1, 2, 3, 4, 5",
-        (user,),
-    ).fetchall()
-
-
-def tags_of(row: Placed) -> list[str]:
-    return [] if row.tags == "[]" else list(json.loads(row.tags))
+        "WHERE user_id = ? GROUP BY 1, 2, 3, 4, 5"
+    )
+    return list(map(Group._make, connection.execute(sql, (user,))))

@@ -1,12 +1,13 @@
-"""Reads and writes the latest image of each memory."""
+"""Reads and writes the latest version of each memory."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from math import nan
 from typing import Any, NamedTuple
 
 from rlm_memory.env.filters import Filters
+from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.keywords import Indexed
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_memory, to_micros, to_row, where
 from rlm_memory.memory import FIELDS, Memory
 
@@ -74,9 +75,7 @@ def insert(
     connection: Connection, memory: Memory, change_id: int, fingerprint: int | None
 ) -> int | None:
     """The new row's number, or None if the id is taken."""
-    # sqlite3 looks for an adapter for each None, which is slow. SQLite reads NaN as NULL.
-    values = [nan if it is None else it for it in (*to_row(memory), change_id, fingerprint)]
-    cursor = connection.execute(_INSERT, values)
+    cursor = connection.execute(_INSERT, (*to_row(memory), change_id, fingerprint))
     return cursor.lastrowid if cursor.rowcount else None
 
 
@@ -85,6 +84,15 @@ def overwrite(
 ) -> None:
     sql = f"UPDATE memories SET {_WRITTEN} = {_MARKS} WHERE n = ?"
     connection.execute(sql, (*to_row(memory), change_id, fingerprint, n))
+
+
+def reindex(connection: Connection, removed: Sequence[Indexed], added: Sequence[Indexed]) -> None:
+    """Bring both indexes up to date. `removed` holds the values that were last added."""
+    if removed:
+        keywords.remove(connection, removed)
+    if added:
+        keywords.add(connection, added)
+    outbox.record_writes(connection, removed, added)
 
 
 def touch(connection: Connection, user: str, counts: Mapping[str, int], now: datetime) -> None:

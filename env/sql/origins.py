@@ -26,7 +26,8 @@ def release(connection: Connection, user: str, change_id: int) -> None:
     connection.execute(sql, (user, change_id))
 
 
-def entomb(connection: Connection, user: str, ids: Iterable[str]) -> None:
+def mark_purged(connection: Connection, user: str, ids: Iterable[str]) -> None:
+    """Keep these memories' origins with no holder, so that they are not stored again."""
     sql = f"UPDATE origins SET holder = NULL WHERE user_id = ? AND holder {IN_LIST}"
     connection.execute(sql, (user, to_json(list(ids))))
 

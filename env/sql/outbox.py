@@ -1,12 +1,12 @@
 """The way from a write to LanceDB: waiting, then staged with its vectors, then flushed."""
 
 import json
-import sqlite3
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rlm_memory.env.sql.keywords import owner_of
+from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.keywords import Indexed, owner_of
 from rlm_memory.env.sql.rows import IN_LIST
 
 
@@ -38,13 +38,13 @@ def stamp(content: str) -> int:
     return zlib.crc32(content.encode(errors="replace"))
 
 
-def state(connection: sqlite3.Connection) -> State:
+def state(connection: Connection) -> State:
     query = """SELECT model, dimensions, token, revision, rewrite,
         (SELECT seq FROM sqlite_sequence WHERE name = 'vector_outbox') FROM vector_state"""
     return State(*connection.execute(query).fetchone())
 
 
-def claim(connection: sqlite3.Connection, model: str, dimensions: int) -> None:
+def claim(connection: Connection, model: str, dimensions: int) -> None:
     """Make `model` the store's, and queue every memory for it."""
     before = state(connection)
     if (before.model, before.dimensions) == (model, dimensions):
@@ -59,15 +59,13 @@ def claim(connection: sqlite3.Connection, model: str, dimensions: int) -> None:
         enqueue(connection, ((n, owner_of(user), None) for n, user in rows))
 
 
-def enqueue(connection: sqlite3.Connection, rows: Iterable[tuple[int, str, bytes | None]]) -> None:
+def enqueue(connection: Connection, rows: Iterable[tuple[int, str, bytes | None]]) -> None:
     """Queue `(n, owner, vectors)`, unless a write has queued that memory already."""
     query = "INSERT OR IGNORE INTO vector_outbox (n, owner, vectors) VALUES (?, ?, ?)"
     connection.executemany(query, rows)
 
 
-def waiting(
-    connection: sqlite3.Connection, user: str | None, limit: int, characters: int
-) -> list[Waiting]:
+def waiting(connection: Connection, user: str | None, limit: int, characters: int) -> list[Waiting]:
     """Memories to embed, newest first, up to the one that reaches `characters`."""
     query = f"""SELECT ticket, o.n, coalesce(content, '')
         FROM vector_outbox o INDEXED BY vector_outbox_waiting LEFT JOIN memories m ON m.n = o.n
@@ -82,24 +80,24 @@ def waiting(
     return found
 
 
-def waiting_among(connection: sqlite3.Connection, ns: Iterable[int]) -> list[Waiting]:
+def waiting_among(connection: Connection, ns: Iterable[int]) -> list[Waiting]:
     query = f"""SELECT ticket, o.n, content FROM vector_outbox o JOIN memories m ON m.n = o.n
         WHERE o.n {IN_LIST} AND +vectors IS NULL"""
     return [Waiting(*row) for row in connection.execute(query, (json.dumps(list(ns)),))]
 
 
-def count_waiting(connection: sqlite3.Connection) -> int:
+def count_waiting(connection: Connection) -> int:
     query = "SELECT count(*) FROM vector_outbox WHERE vectors IS NULL"
     return int(connection.execute(query).fetchone()[0])
 
 
-def count_staged(connection: sqlite3.Connection) -> int:
+def count_staged(connection: Connection) -> int:
     query = "SELECT count(*) FROM vector_outbox WHERE vectors IS NOT NULL"
     return int(connection.execute(query).fetchone()[0])
 
 
 def stage(
-    connection: sqlite3.Connection, model: str, rows: Sequence[Waiting], vectors: Sequence[bytes]
+    connection: Connection, model: str, rows: Sequence[Waiting], vectors: Sequence[bytes]
 ) -> None:
     """Keep vectors, except for memories that have changed since, or if the model has."""
     if state(connection).model == model:
@@ -110,24 +108,24 @@ def stage(
         connection.execute("UPDATE vector_state SET revision = random()")
 
 
-def staged(connection: sqlite3.Connection, limit: int) -> list[Staged]:
+def staged(connection: Connection, limit: int) -> list[Staged]:
     query = """SELECT ticket, o.n, owner, vectors, content
         FROM vector_outbox o INDEXED BY vector_outbox_ready LEFT JOIN memories m ON m.n = o.n
         WHERE vectors IS NOT NULL ORDER BY ticket LIMIT ?"""
     return [Staged(*row) for row in connection.execute(query, (limit,))]
 
 
-def of_user(connection: sqlite3.Connection, user: str) -> dict[int, bytes | None]:
+def of_user(connection: Connection, user: str) -> dict[int, bytes | None]:
     """The user's memories whose rows in LanceDB do not count, with any staged vectors."""
     query = "SELECT n, vectors FROM vector_outbox WHERE owner = ?"
     return dict(connection.execute(query, (owner_of(user),)))
 
 
-def queued(connection: sqlite3.Connection) -> set[int]:
+def queued(connection: Connection) -> set[int]:
     return {row[0] for row in connection.execute("SELECT n FROM vector_outbox")}
 
 
-def settle(connection: sqlite3.Connection, model: str, token: str, tickets: Sequence[int]) -> None:
+def settle(connection: Connection, model: str, token: str, tickets: Sequence[int]) -> None:
     """Record that LanceDB is in the state `token`, and holds these tickets' changes."""
     query = "UPDATE vector_state SET token = ?, revision = random() WHERE model = ?"
     if connection.execute(query, (token, model)).rowcount:
@@ -135,6 +133,22 @@ def settle(connection: sqlite3.Connection, model: str, token: str, tickets: Sequ
         connection.execute(query, (json.dumps(tickets),))
 
 
-def note_rewritten(connection: sqlite3.Connection, purges: int) -> None:
+def note_rewritten(connection: Connection, purges: int) -> None:
     """Clear `rewrite`, unless another purge has raised it meanwhile."""
     connection.execute("UPDATE vector_state SET rewrite = 0 WHERE rewrite = ?", (purges,))
+
+
+def record_writes(
+    connection: Connection, removed: Sequence[Indexed], added: Sequence[Indexed]
+) -> None:
+    """Queue the removal of old vectors, which is an empty blob, and the making of new ones."""
+    for vectors, memories in (("x''", removed), ("NULL", added)):
+        connection.executemany(
+            f"INSERT OR REPLACE INTO vector_outbox (n, owner, vectors) VALUES (?, ?, {vectors})",
+            [(memory.n, owner_of(memory.user_id)) for memory in memories],
+        )
+
+
+def request_rewrite(connection: Connection) -> None:
+    """Note that the vector files hold purged rows until they are written afresh."""
+    connection.execute("UPDATE vector_state SET rewrite = rewrite + 1")

@@ -19,9 +19,8 @@ _TAGS, _METADATA = FIELDS.index("tags"), FIELDS.index("metadata")
 _values = itemgetter(*FIELDS)
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
-
-def columns(table: str) -> str:
-    return ", ".join(f"{table}.{name}" for name in FIELDS)
+IN_LIST = "IN (SELECT value FROM json_each(?))"
+"""Matches a list of any length, passed as one JSON parameter."""
 
 
 def to_micros(time: datetime) -> int:
@@ -59,19 +58,15 @@ def to_row(memory: Memory) -> list[Any]:
     return row
 
 
-IN_LIST = "IN (SELECT value FROM json_each(?))"
-"""Matches a list of any length, passed as one JSON parameter."""
-
-
-def where(filters: Filters, table: str = "memories") -> tuple[str, list[Any]]:
+def where(filters: Filters) -> tuple[str, list[Any]]:
     """The condition, without the word WHERE, and its parameters."""
-    parts: list[tuple[str, list[Any]]] = [(f"{table}.user_id = ?", [filters.user_id])]
+    parts: list[tuple[str, list[Any]]] = [("memories.user_id = ?", [filters.user_id])]
     for name, values in {**filters.choices, "status": filters.status}.items():
-        parts.append(_one_of(f"{table}.{name}", values))
+        parts.append(_one_of(f"memories.{name}", values))
     for tag in filters.tags:
-        parts.append((f"EXISTS (SELECT 1 FROM json_each({table}.tags) WHERE value = ?)", [tag]))
+        parts.append(("EXISTS (SELECT 1 FROM json_each(memories.tags) WHERE value = ?)", [tag]))
     for key, value in filters.metadata.items():
-        entry = f"json_each({table}.metadata) e WHERE e.key = ? AND e.value IS json_extract(?, '$')"
+        entry = "json_each(memories.metadata) e WHERE e.key = ? AND e.value IS json_extract(?, '$')"
         parts.append((f"EXISTS (SELECT 1 FROM {entry})", [key, to_json(value)]))
     bounds = {
         "created_at >=": filters.since and to_micros(filters.since),
@@ -81,7 +76,9 @@ def where(filters: Filters, table: str = "memories") -> tuple[str, list[Any]]:
         "trusted =": filters.trusted,
         "pinned =": filters.pinned,
     }
-    parts += [(f"{table}.{test} ?", [bound]) for test, bound in bounds.items() if bound is not None]
+    parts += [
+        (f"memories.{test} ?", [bound]) for test, bound in bounds.items() if bound is not None
+    ]
     return " AND ".join(sql for sql, _ in parts), [value for _, own in parts for value in own]
 
 

@@ -25,6 +25,8 @@ FROM (
 ) GROUP BY session_id ORDER BY started, session_id
 """
 
+SESSION_FIELDS = ("parent_id", "title", "project", "status", "started_at", "ended_at", "metadata")
+
 
 def save(connection: Connection, user: str, id: str, values: Mapping[str, Any]) -> bool:
     """Set the given columns. False if they had those values already."""
@@ -55,10 +57,38 @@ def parent_of(connection: Connection, user: str, id: str) -> str | None:
     return parent
 
 
-def first_child_of(connection: Connection, user: str, id: str) -> str | None:
+def _first_child_of(connection: Connection, user: str, id: str) -> str | None:
     sql = "SELECT session_id FROM sessions WHERE user_id = ? AND parent_id = ? ORDER BY rowid"
     row = connection.execute(sql, (user, id)).fetchone()
     return str(row[0]) if row else None
+
+
+def turns(
+    connection: Connection,
+    user: str,
+    id: str,
+    count: int,
+    *,
+    last: bool,
+    until: datetime | None = None,
+) -> list[Memory]:
+    """A session's first turns in order, or its last ones in reverse."""
+    sql = (
+        f"SELECT {COLUMNS} FROM memories WHERE user_id = ? AND session_id = ? AND seq IS NOT NULL "
+        "AND status = 'current' AND +created_at <= coalesce(?, created_at) "
+        f"ORDER BY seq {'DESC' if last else 'ASC'} LIMIT ?"
+    )
+    values = (user, id, until and to_micros(until), count)
+    return list(map(to_memory, connection.execute(sql, values)))
+
+
+def around(connection: Connection, stored: Stored, count: int) -> list[Memory]:
+    sides = []
+    for earlier in (True, False):
+        found = neighbours(connection, stored.memory, stored.n, count, earlier=earlier)
+        _continue(connection, stored.memory, found, count, earlier)
+        sides.append(found)
+    return [*reversed(sides[0]), stored.memory, *sides[1]]
 
 
 def neighbours(
@@ -83,25 +113,6 @@ def neighbours(
     return list(map(to_memory, rows))
 
 
-def turns(
-    connection: Connection,
-    user: str,
-    id: str,
-    count: int,
-    *,
-    last: bool,
-    until: datetime | None = None,
-) -> list[Memory]:
-    """A session's first turns in order, or its last ones in reverse."""
-    sql = (
-        f"SELECT {COLUMNS} FROM memories WHERE user_id = ? AND session_id = ? AND seq IS NOT NULL "
-        "AND status = 'current' AND +created_at <= coalesce(?, created_at) "
-        f"ORDER BY seq {'DESC' if last else 'ASC'} LIMIT ?"
-    )
-    values = (user, id, until and to_micros(until), count)
-    return list(map(to_memory, connection.execute(sql, values)))
-
-
 def _to_session(row: tuple[Any, ...]) -> Session:
     id, parent_id, title, project, status, *times, memories, metadata = row
     started, ended, last = (None if time is None else from_micros(time) for time in times)
@@ -110,19 +121,10 @@ def _to_session(row: tuple[Any, ...]) -> Session:
     )
 
 
-def around(connection: Connection, stored: Stored, count: int) -> list[Memory]:
-    sides = []
-    for earlier in (True, False):
-        found = neighbours(connection, stored.memory, stored.n, count, earlier=earlier)
-        _continue(connection, stored.memory, found, count, earlier)
-        sides.append(found)
-    return [*reversed(sides[0]), stored.memory, *sides[1]]
-
-
 def _continue(
     connection: Connection, memory: Memory, found: list[Memory], count: int, earlier: bool
 ) -> None:
-    step = parent_of if earlier else first_child_of
+    step = parent_of if earlier else _first_child_of
     session, seen = memory.session_id, {memory.session_id}
     while session is not None and len(found) < count:
         session = step(connection, memory.user_id, session)

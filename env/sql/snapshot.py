@@ -1,10 +1,12 @@
 """What a snapshot of one user's memories reads: the rows changed, and those accessed, since it."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json
+from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_micros, to_row
+from rlm_memory.memory import Memory
 
 _BATCH = 20_000
 
@@ -16,6 +18,11 @@ def changed(connection: Connection, user: str, since: int) -> Iterator[list[Any]
     cursor = connection.execute(sql, (user, since))
     while batch := cursor.fetchmany(_BATCH):
         yield batch
+
+
+def unstored_row(memory: Memory) -> list[Any]:
+    """As `changed` would give it, with flags as numbers, but with 0 for `n`."""
+    return [*(int(value) if type(value) is bool else value for value in to_row(memory)), 0]
 
 
 def more_changed_than(connection: Connection, user: str, since: int, count: int) -> bool:
@@ -32,10 +39,10 @@ def accessed(connection: Connection, user: str, since: int) -> list[Any]:
     return connection.execute(sql, (user, since)).fetchall()
 
 
-def last_access(connection: Connection, user: str, now: int) -> int:
+def last_access(connection: Connection, user: str, now: datetime) -> int:
     """Never after `now`, or one imported date in the future would hide every later access."""
     sql = "SELECT max(last_accessed) FROM memories WHERE user_id = ? AND last_accessed <= ?"
-    return max(0, connection.execute(sql, (user, now)).fetchone()[0] or 0)
+    return max(0, connection.execute(sql, (user, to_micros(now))).fetchone()[0] or 0)
 
 
 def time_of_change(connection: Connection, user: str, change: int) -> int | None:

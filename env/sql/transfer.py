@@ -6,9 +6,8 @@ from typing import Any
 
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import COLUMNS, from_micros, to_memory
+from rlm_memory.env.sql.sessions import SESSION_FIELDS
 from rlm_memory.memory import Memory
-
-SESSION_FIELDS = ("parent_id", "title", "project", "status", "started_at", "ended_at", "metadata")
 
 _KEPT = "(:forgotten OR m.status != 'forgotten')"
 
@@ -80,13 +79,18 @@ def claim_hashed(connection: Connection, user: str, digest: bytes, id: str, chan
     )
 
 
-def settle_links(connection: Connection, user: str, batch: str, twins: Mapping[str, str]) -> None:
-    """Point a batch's links at the `twins` that were here already, and drop those left dangling."""
+def settle_links(
+    connection: Connection, user: str, batch: str, local_ids: Mapping[str, str]
+) -> None:
+    """Point a batch's links at memories that were here already, and drop those left dangling."""
     own = "user_id = :user AND change_id IN (SELECT id FROM changes WHERE batch = :batch)"
     connection.executemany(
-        "UPDATE OR IGNORE links INDEXED BY links_by_target SET to_id = :twin "
+        "UPDATE OR IGNORE links INDEXED BY links_by_target SET to_id = :local "
         f"WHERE to_id = :id AND {own}",
-        ({"user": user, "batch": batch, "id": id, "twin": twin} for id, twin in twins.items()),
+        (
+            {"user": user, "batch": batch, "id": id, "local": local}
+            for id, local in local_ids.items()
+        ),
     )
     connection.execute(
         f"DELETE FROM links WHERE {own} AND (from_id = to_id OR NOT EXISTS "

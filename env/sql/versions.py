@@ -1,4 +1,4 @@
-"""The earlier images of memories, and the table as it stood at a time."""
+"""The earlier versions of memories, and the table as it stood at a time."""
 
 from datetime import datetime
 
@@ -6,7 +6,7 @@ from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import COLUMNS, to_memory, to_micros, to_row
 from rlm_memory.memory import FIELDS, Memory
 
-IMAGES = (
+ALL_VERSIONS = (
     f"(SELECT {COLUMNS}, change_id FROM versions UNION ALL "
     f"SELECT {COLUMNS}, change_id FROM memories)"
 )
@@ -18,7 +18,7 @@ def archive(connection: Connection, memory: Memory, change_id: int) -> None:
 
 
 def end_validity(connection: Connection, user: str, id: str, time: datetime) -> None:
-    """Say that no earlier image of a memory held past `time`."""
+    """Say that no earlier version of a memory held past `time`."""
     connection.execute(
         "UPDATE versions SET valid_to = max(valid_from, :time) "
         "WHERE user_id = :user AND id = :id AND (valid_to IS NULL OR valid_to > :time)",
@@ -27,8 +27,8 @@ def end_validity(connection: Connection, user: str, id: str, time: datetime) -> 
 
 
 def history(connection: Connection, user: str, id: str) -> list[tuple[Memory, int]]:
-    """Every image, oldest first, each with the change that wrote it."""
-    sql = f"SELECT * FROM {IMAGES} WHERE user_id = ? AND id = ? ORDER BY version"
+    """Every version, oldest first, each with the change that wrote it."""
+    sql = f"SELECT * FROM {ALL_VERSIONS} WHERE user_id = ? AND id = ? ORDER BY version"
     return [(to_memory(row), row[-1]) for row in connection.execute(sql, (user, id))]
 
 
@@ -36,7 +36,7 @@ def as_of(connection: Connection, user: str, time: datetime, recorded: bool) -> 
     held = "status = 'current' AND valid_from <= :time AND (valid_to IS NULL OR valid_to > :time)"
     # With max(), SQLite takes the other columns from the row that has the maximum.
     sql = (
-        f"SELECT {COLUMNS}, max(version) FROM {IMAGES} WHERE user_id = :user AND "
+        f"SELECT {COLUMNS}, max(version) FROM {ALL_VERSIONS} WHERE user_id = :user AND "
         f"{'updated_at <= :time' if recorded else held} GROUP BY id "
         "HAVING status = 'current' ORDER BY created_at, session_id, seq, change_id"
     )

@@ -1,1 +1,1 @@
-"""One module a format. Each has a `read` that yields `items.Item`s and touches no store."""
+"""The readers of each format. They yield `items.Item`s and touch no store."""

@@ -1,5 +1,6 @@
 """Markdown. A note with front matter is one memory, and any other file is one a section."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from typing import Any, Literal
 
 import yaml
 
+from rlm_memory.env.exporting import ENVELOPE, TURN_MARK, VERSION
 from rlm_memory.env.importing import items
 from rlm_memory.env.importing.columns import Columns
-from rlm_memory.env.importing.items import Item, Record, digest
+from rlm_memory.env.importing.items import Item, Problem, Record, SessionFacts, digest
 from rlm_memory.env.importing.reading import Reading
-from rlm_memory.env.importing.shapes import as_name, present
+from rlm_memory.env.importing.shapes import as_name, as_text, present
 from rlm_memory.env.kinds import OBSERVATION
 from rlm_memory.env.observation_lines import ObservationLine, parse_circled_line, parse_line
 from rlm_memory.errors import InputError
@@ -26,110 +28,11 @@ _UNQUOTED = re.compile(r"^([\w-]+): +([^\s\"'\[{|>&*!].*: .*|[@`].*)$", re.MULTI
 _HASH_TAGS = re.compile(r"^(tags?): +(#\w[^\n']*)$", re.MULTILINE)
 _MOST_ALIASES = 12
 
-
-def split_front_matter(text: str) -> tuple[dict[str, Any] | None, str, int]:
-    """The front matter if there is any, the body, and the line on which the body starts."""
-    opening = _OPENING.match(text)
-    closing = opening and _CLOSING.search(text, opening.end())
-    if not opening or not closing:
-        return None, text, 1
-    block = text[opening.end() : closing.start()]
-    if len(block) > items.LARGEST_FRONT_MATTER:
-        raise InputError(f"front matter over {items.LARGEST_FRONT_MATTER:,} characters")
-    data = _parse(_HASH_TAGS.sub(r"\1: '\2'", block))
-    if not isinstance(data, dict | None):
-        return None, text, 1
-    fields = {str(name): value for name, value in (data or {}).items()}
-    return fields, text[closing.end() :], text.count("\n", 0, closing.end()) + 1
-
-
-def _parse(block: str) -> object:
-    try:
-        try:
-            return _load(block)
-        except yaml.YAMLError:
-            return _load(_UNQUOTED.sub(_quoted, block.expandtabs(2)))
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f" on line {mark.line + 2}" if mark else ""
-        cause = getattr(error, "problem", None) or error
-        raise InputError(f"the front matter is not valid YAML{place}: {cause}") from None
-
-
-def _quoted(found: re.Match[str]) -> str:
-    value = found[2].rstrip().replace("'", "''")
-    return f"{found[1]}: '{value}'"
-
-
-def _load(block: str) -> object:
-    """Aliases multiply and nesting recurses in C, so both are counted before anything is built."""
-    depth = aliases = 0
-    for event in yaml.parse(block, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
-        if depth > items.DEEPEST_FRONT_MATTER or aliases > _MOST_ALIASES:
-            raise ValueError(f"over {items.DEEPEST_FRONT_MATTER} levels or {_MOST_ALIASES} aliases")
-    return yaml.load(block, _LOADER)
-
-
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 _RULE = re.compile(r" {0,3}([-*_])\1\1+\s*")
 BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])[ \t]+")
 _OBSERVATION = re.compile(r"\[[\w-]+\|c=|[🔴🟡🟢]")
-
-
-@dataclass
-class MarkdownBlock:
-    kind: Literal["heading", "item", "paragraph"]
-    first: int
-    """The index of its first line."""
-    end: int
-    headings: tuple[str, ...]
-    """Those that it stands under, outermost first. A heading stands under itself."""
-
-
-def blocks_of(lines: list[str]) -> list[MarkdownBlock]:
-    blocks: list[MarkdownBlock] = []
-    trail: dict[int, str] = {}
-    for first, end in _units(lines):
-        line, last = lines[first], blocks[-1] if blocks else None
-        if heading := _HEADING.fullmatch(line):
-            level = len(heading[1])
-            trail = {n: text for n, text in trail.items() if n < level}
-            trail[level] = heading[2].rstrip()
-            blocks.append(MarkdownBlock("heading", first, end, tuple(trail.values())))
-        elif BULLET.match(line) or _OBSERVATION.match(line):
-            blocks.append(MarkdownBlock("item", first, end, tuple(trail.values())))
-        elif last and last.kind != "heading" and _continues(line, last.end == first):
-            last.end = end
-        else:
-            blocks.append(MarkdownBlock("paragraph", first, end, tuple(trail.values())))
-    return blocks
-
-
-def _continues(line: str, adjacent: bool) -> bool:
-    """Indented lines and code belong with the words that lead up to them."""
-    return adjacent or line[0] in " \t" or bool(_FENCE.match(line))
-
-
-def _units(lines: list[str]) -> Iterator[tuple[int, int]]:
-    """Each line that says something, and each fence as a whole."""
-    index = 0
-    while index < len(lines):
-        first, index = index, index + 1
-        if fence := _FENCE.match(lines[first]):
-            while index < len(lines) and not _closes(lines[index], fence[1]):
-                index += 1
-            index = min(index + 1, len(lines))
-        if lines[first].strip() and not _RULE.fullmatch(lines[first]):
-            yield first, index
-
-
-def _closes(line: str, fence: str) -> bool:
-    return line.strip().startswith(fence) and not line.strip().strip(fence[0])
-
 
 _ALIASES = {
     "type": "memory_type",
@@ -140,6 +43,16 @@ _DAY = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
 _LONGEST_NOTE = 20_000
 _SPOKEN = re.compile(r"(user|assistant): +(\S.*)", re.DOTALL)
 _KINDS = dict.fromkeys(("task", "todo", "commitment-unresolved"), "commitment")
+
+
+@dataclass
+class MarkdownBlock:
+    kind: Literal["heading", "item", "paragraph"]
+    first: int
+    """The index of its first line."""
+    end: int
+    headings: tuple[str, ...]
+    """Those that it stands under, outermost first. A heading stands under itself."""
 
 
 @dataclass(frozen=True)
@@ -207,27 +120,6 @@ class Note:
         return self.record(block, origin=origin, id=None, key=None, **fields)
 
 
-def observation_fields(found: ObservationLine) -> dict[str, Any]:
-    return {
-        **spoken(found.text),
-        "type": _KINDS.get(found.type, found.type),
-        "confidence": found.confidence,
-        "importance": found.importance,
-        "tags": [OBSERVATION, found.type] if found.type in _KINDS else [OBSERVATION],
-    }
-
-
-def spoken(text: str) -> dict[str, Any]:
-    """The content of `user: words`, and its role."""
-    found = _SPOKEN.fullmatch(text)
-    return {"content": found[2], "role": found[1]} if found else {"content": text}
-
-
-def observation_origin(day: date | None, text: str) -> str:
-    """The same for a line and for its copies, to which a vault adds [[links]]."""
-    return f"observation:{digest(day, *text.replace('[[', '').replace(']]', '').lower().split())}"
-
-
 def read(note: Note, *, circles: bool = False) -> Iterator[Item]:
     blocks = blocks_of(note.lines)
     observations = [note.observation(block, circles=circles) for block in blocks]
@@ -249,6 +141,137 @@ def read(note: Note, *, circles: bool = False) -> Iterator[Item]:
         yield note.record(section[-1], note.text(section), id=None, key=None)
 
 
+def read_own_export(front: dict[str, Any], body: str, line: int) -> Iterator[Item]:
+    """A note or a session of a vault that `export` wrote."""
+    if front.pop(ENVELOPE) != VERSION:
+        raise InputError("written by a newer rlm-memory; upgrade to import it")
+    if "id" in front:
+        yield _exported(1, front, body)
+        return
+    before, *turns = f"\n{body}".split(f"\n{TURN_MARK}")
+    line += before.count("\n")
+    for turn in turns:
+        mark, _, rest = turn.partition("\n")
+        try:
+            fields = dict(json.loads(mark.rstrip().removesuffix("-->")))
+        except (ValueError, TypeError, RecursionError):
+            yield Problem(line, "the comment that holds this turn's fields is damaged")
+        else:
+            yield _exported(line, fields, rest.partition("\n")[2])  # Past the speaker's heading.
+        line += turn.count("\n") + 1
+    if session := as_text(front.get("session_id")):
+        title, parent = as_text(front.get("title")), as_text(front.get("parent_id"))
+        yield SessionFacts(session, title or None, parent or None)
+
+
+def split_front_matter(text: str) -> tuple[dict[str, Any] | None, str, int]:
+    """The front matter if there is any, the body, and the line on which the body starts."""
+    opening = _OPENING.match(text)
+    closing = opening and _CLOSING.search(text, opening.end())
+    if not opening or not closing:
+        return None, text, 1
+    block = text[opening.end() : closing.start()]
+    if len(block) > items.LARGEST_FRONT_MATTER:
+        raise InputError(f"front matter over {items.LARGEST_FRONT_MATTER:,} characters")
+    data = _parse(_HASH_TAGS.sub(r"\1: '\2'", block))
+    if not isinstance(data, dict | None):
+        return None, text, 1
+    fields = {str(name): value for name, value in (data or {}).items()}
+    return fields, text[closing.end() :], text.count("\n", 0, closing.end()) + 1
+
+
+def blocks_of(lines: list[str]) -> list[MarkdownBlock]:
+    blocks: list[MarkdownBlock] = []
+    trail: dict[int, str] = {}
+    for first, end in _units(lines):
+        line, last = lines[first], blocks[-1] if blocks else None
+        if heading := _HEADING.fullmatch(line):
+            level = len(heading[1])
+            trail = {n: text for n, text in trail.items() if n < level}
+            trail[level] = heading[2].rstrip()
+            blocks.append(MarkdownBlock("heading", first, end, tuple(trail.values())))
+        elif BULLET.match(line) or _OBSERVATION.match(line):
+            blocks.append(MarkdownBlock("item", first, end, tuple(trail.values())))
+        elif last and last.kind != "heading" and _continues(line, last.end == first):
+            last.end = end
+        else:
+            blocks.append(MarkdownBlock("paragraph", first, end, tuple(trail.values())))
+    return blocks
+
+
+def _parse(block: str) -> object:
+    try:
+        try:
+            return _load(block)
+        except yaml.YAMLError:
+            return _load(_UNQUOTED.sub(_quoted, block.expandtabs(2)))
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" on line {mark.line + 2}" if mark else ""
+        cause = getattr(error, "problem", None) or error
+        raise InputError(f"the front matter is not valid YAML{place}: {cause}") from None
+
+
+def _quoted(found: re.Match[str]) -> str:
+    value = found[2].rstrip().replace("'", "''")
+    return f"{found[1]}: '{value}'"
+
+
+def _load(block: str) -> object:
+    """Aliases multiply and nesting recurses in C, so both are counted before anything is built."""
+    depth = aliases = 0
+    for event in yaml.parse(block, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > items.DEEPEST_FRONT_MATTER or aliases > _MOST_ALIASES:
+            raise ValueError(f"over {items.DEEPEST_FRONT_MATTER} levels or {_MOST_ALIASES} aliases")
+    return yaml.load(block, _LOADER)
+
+
+def _continues(line: str, adjacent: bool) -> bool:
+    """Indented lines and code belong with the words that lead up to them."""
+    return adjacent or line[0] in " \t" or bool(_FENCE.match(line))
+
+
+def _units(lines: list[str]) -> Iterator[tuple[int, int]]:
+    """Each line that says something, and each fence as a whole."""
+    index = 0
+    while index < len(lines):
+        first, index = index, index + 1
+        if fence := _FENCE.match(lines[first]):
+            while index < len(lines) and not _closes(lines[index], fence[1]):
+                index += 1
+            index = min(index + 1, len(lines))
+        if lines[first].strip() and not _RULE.fullmatch(lines[first]):
+            yield first, index
+
+
+def _closes(line: str, fence: str) -> bool:
+    return line.strip().startswith(fence) and not line.strip().strip(fence[0])
+
+
+def observation_fields(found: ObservationLine) -> dict[str, Any]:
+    return {
+        **spoken(found.text),
+        "type": _KINDS.get(found.type, found.type),
+        "confidence": found.confidence,
+        "importance": found.importance,
+        "tags": [OBSERVATION, found.type] if found.type in _KINDS else [OBSERVATION],
+    }
+
+
+def spoken(text: str) -> dict[str, Any]:
+    """The content of `user: words`, and its role."""
+    found = _SPOKEN.fullmatch(text)
+    return {"content": found[2], "role": found[1]} if found else {"content": text}
+
+
+def observation_origin(day: date | None, text: str) -> str:
+    """The same for a line and for its copies, to which a vault adds [[links]]."""
+    return f"observation:{digest(day, *text.replace('[[', '').replace(']]', '').lower().split())}"
+
+
 def _titled(note: Note, body: str) -> str:
     """A title often holds the point, as in "Use SQLite", so search must be able to see it."""
     title = as_name(note.fields.get("metadata", {}).get("title")).strip()
@@ -266,3 +289,10 @@ def _sections(blocks: list[MarkdownBlock | None]) -> Iterator[list[MarkdownBlock
             section.append(block)
         if section and section[-1].kind != "heading":
             yield section
+
+
+def _exported(line: int, fields: dict[str, Any], body: str) -> Record:
+    """Text that Markdown cannot hold exactly is among the fields, and the body is for reading."""
+    content = fields.get("content") or body.strip()
+    origin = fields.get("origin") or f"export:{digest(fields.get('id'), fields.get('recorded_at'))}"
+    return Record(line, fields | {"content": content, "origin": origin})

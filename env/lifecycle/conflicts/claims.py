@@ -13,12 +13,9 @@ from rlm_memory.env.terms import fold, stem
 _LEXICON = tomllib.loads(Path(__file__).with_name("lexicon.toml").read_text("utf-8"))
 WORDS = {name: frozenset(text.split()) for name, text in _LEXICON["words"].items()}
 STEMS = {name: frozenset(map(stem, words)) for name, words in WORDS.items()}
-DENIES = {
+_DENIES = {
     pair.partition(":")[2]: pair.partition(":")[0]
     for pair in _LEXICON["opposites"]["pairs"].split()
-}
-_KINDS: dict[str, str] = {
-    word: kind for kind, text in _LEXICON["kinds"].items() for word in text.split()
 }
 
 NAME, NUMBER, DAY, CLOCK = "name", "number", "day", "clock"
@@ -57,47 +54,6 @@ _SPELT_OUT = [
     }.items()
 ]
 
-
-class Word(NamedTuple):
-    text: str
-    """Folded to lower case."""
-    stem: str
-    kind: str | None
-
-
-def words_of(sentence: str) -> list[Word]:
-    for pattern, plain in _SPELT_OUT:
-        sentence = pattern.sub(plain, sentence)
-    tokens = _TOKEN.findall(sentence)
-    return [word(token.lower() if token == "I" else token) for token in tokens]
-
-
-@lru_cache(maxsize=50_000)
-def word(token: str) -> Word:
-    text = fold(token)
-    text = _LEXICON["synonyms"].get(text, text)
-    root = stem("leave" if text == "left" else text) if text.isalpha() else text.replace(",", "")
-    return Word(text, root, _kind(token, text))
-
-
-def _kind(token: str, text: str) -> str | None:
-    if text in _KINDS and token != "may":
-        return _KINDS[text]
-    if _CLOCK.fullmatch(text):
-        return CLOCK
-    if _DATE.fullmatch(text):
-        return DAY
-    if amount := _AMOUNT.fullmatch(text):
-        return f"{NUMBER}{amount[1] or ''}{amount[2].rstrip('k')}"
-    if "@" in text:
-        return "email"
-    if "/" in text or "." in text:
-        return "address"
-    if any(map(str.isdigit, text)):
-        return "code " + re.sub(r"[\d.]+", "0", re.sub(r"[^\W\d]+", "a", text))
-    return NAME if token[0].isupper() else None
-
-
 BE, BECOME, LIKE, LIVE, WORK = "be", "become", "like", "live", "work at"
 
 _LONGEST_NOTE, _LONGEST_SUBJECT = 400, 8
@@ -108,7 +64,7 @@ _UNREAL = re.compile(r'\bused to\b|\b(?:wants?|plans?|planning|about) to\b|\?|"|
 _REPLACING = (("instead", "of"), ("rather", "than"), (",", "not"))
 _DETERMINERS = WORDS["articles"] | WORDS["owners"] | WORDS["prepositions"] | {"'s"}
 _HELPERS = WORDS["copulas"] | WORDS["auxiliaries"] | {"has", "have", "had"}
-SMALL = WORDS["articles"] | WORDS["owners"] | {",", "'s"}
+_SMALL = WORDS["articles"] | WORDS["owners"] | {",", "'s"}
 _SILENT = WORDS["fillers"] | WORDS["change_marks"] | WORDS["additions"]
 _PERSONS = {"i": "i", "my": "i", "user": "i", "we": "we", "our": "we"}
 _RELATIONS: dict[tuple[str, ...], str] = {
@@ -126,6 +82,13 @@ _RELATIONS: dict[tuple[str, ...], str] = {
     **dict.fromkeys(((BE, "call"), (BE, "name")), "called"),
 }
 ONE_AT_A_TIME = frozenset(_RELATIONS.values()) - {"be from"}
+
+
+class Word(NamedTuple):
+    text: str
+    """Folded to lower case."""
+    stem: str
+    kind: str | None
 
 
 @dataclass(frozen=True)
@@ -153,11 +116,7 @@ class Claim:
     @cached_property
     def content(self) -> list[Word]:
         """The object, less its articles."""
-        return [each for each in self.rest if each.text not in SMALL]
-
-
-def stems(words: Iterable[Word]) -> tuple[str, ...]:
-    return tuple(each.stem for each in words if each.text not in _DETERMINERS and each.text != ",")
+        return [each for each in self.rest if each.text not in _SMALL]
 
 
 @lru_cache(maxsize=65_536)
@@ -168,6 +127,48 @@ def claims_in(text: str) -> tuple[Claim, ...]:
     sentences = [each for each in _SENTENCE_END.split(text.replace("’", "'").strip()) if each]
     found = filter(None, map(_claim, sentences))
     return tuple(found if len(sentences) == 1 else (replace(c, whole=False) for c in found))
+
+
+def words_of(sentence: str) -> list[Word]:
+    for pattern, plain in _SPELT_OUT:
+        sentence = pattern.sub(plain, sentence)
+    tokens = _TOKEN.findall(sentence)
+    return [word(token.lower() if token == "I" else token) for token in tokens]
+
+
+def stems(words: Iterable[Word]) -> tuple[str, ...]:
+    return tuple(each.stem for each in words if each.text not in _DETERMINERS and each.text != ",")
+
+
+@lru_cache(maxsize=50_000)
+def word(token: str) -> Word:
+    text = fold(token)
+    text = _LEXICON["synonyms"].get(text, text)
+    root = stem("leave" if text == "left" else text) if text.isalpha() else text.replace(",", "")
+    return Word(text, root, _kind(token, text))
+
+
+_KINDS: dict[str, str] = {
+    word: kind for kind, text in _LEXICON["kinds"].items() for word in text.split()
+}
+
+
+def _kind(token: str, text: str) -> str | None:
+    if text in _KINDS and token != "may":
+        return _KINDS[text]
+    if _CLOCK.fullmatch(text):
+        return CLOCK
+    if _DATE.fullmatch(text):
+        return DAY
+    if amount := _AMOUNT.fullmatch(text):
+        return f"{NUMBER}{amount[1] or ''}{amount[2].rstrip('k')}"
+    if "@" in text:
+        return "email"
+    if "/" in text or "." in text:
+        return "address"
+    if any(map(str.isdigit, text)):
+        return "code " + re.sub(r"[\d.]+", "0", re.sub(r"[^\W\d]+", "a", text))
+    return NAME if token[0].isupper() else None
 
 
 def _claim(sentence: str) -> Claim | None:
@@ -294,9 +295,9 @@ def _as_state(claim: Claim) -> Claim:
     if verb == BE and rest:
         switch = {"on": "enabled", "off": "disabled"} if len(rest) == 1 else {}
         text = switch.get(rest[0].text, rest[0].text)
-        first = word(DENIES.get(text, text)) if text in DENIES or switch else rest[0]
-        if text in DENIES or text != rest[0].text:
-            return replace(claim, rest=(first, *rest[1:]), denied=claim.denied ^ (text in DENIES))
+        first = word(_DENIES.get(text, text)) if text in _DENIES or switch else rest[0]
+        if text in _DENIES or text != rest[0].text:
+            return replace(claim, rest=(first, *rest[1:]), denied=claim.denied ^ (text in _DENIES))
     return replace(claim, verb="have") if verb == "own" else claim
 
 

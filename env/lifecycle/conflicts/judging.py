@@ -7,7 +7,8 @@ from rlm_memory.env.kinds import is_comparable, may_conflict
 from rlm_memory.env.lifecycle import similarity
 from rlm_memory.env.lifecycle.conflicts import resolution
 from rlm_memory.env.lifecycle.conflicts.rules import Verdict
-from rlm_memory.env.lifecycle.run import LONGEST_NOTE, Run, answers, dated, numbered
+from rlm_memory.env.lifecycle.prompting import LONGEST_NOTE, answers, dated, numbered
+from rlm_memory.env.lifecycle.run import Run
 from rlm_memory.env.sql import maintenance
 from rlm_memory.memory import Memory
 

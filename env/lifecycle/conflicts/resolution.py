@@ -5,7 +5,8 @@ from typing import Any
 
 from rlm_memory.env.kinds import COMPATIBLE_WITH, CONFLICTS_WITH
 from rlm_memory.env.lifecycle.conflicts.rules import Verdict, compare
-from rlm_memory.env.lifecycle.run import Run, stand_in
+from rlm_memory.env.lifecycle.consolidation import replace_by_summary
+from rlm_memory.env.lifecycle.run import Run
 from rlm_memory.env.lines import quote
 from rlm_memory.env.sql import maintenance, memories
 from rlm_memory.env.store import Store
@@ -13,7 +14,7 @@ from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError, suggest
 from rlm_memory.memory import Memory
 
-CHOICES = ("newest", "this", "both", "merge")
+_CHOICES = ("newest", "this", "both", "merge")
 _CLAIM = "claim"
 
 
@@ -74,8 +75,8 @@ def queue(store: Store) -> list[Conflict]:
 
 def resolve(store: Store, id: str, keep: str) -> list[Memory]:
     """Settle every open conflict that `id` is in. Returns what is current of them afterwards."""
-    if keep not in CHOICES:
-        raise InputError(f"keep cannot be {keep!r}. {suggest(str(keep), CHOICES)}")
+    if keep not in _CHOICES:
+        raise InputError(f"keep cannot be {keep!r}. {suggest(str(keep), _CHOICES)}")
     ids = []
     with store.transaction("resolve", f"conflict over {id} reviewed, keeping {keep}") as writer:
         pairs = [each for each in queue(store) if id in (each.earlier.id, each.later.id)]
@@ -122,7 +123,7 @@ def _replace(writer: Writer, earlier: Memory, later: Memory) -> list[str]:
 
 
 def _merge(writer: Writer, earlier: Memory, later: Memory) -> Memory:
-    """Both texts word for word, with the date between them, so there is nothing to verify."""
+    """Joins both texts word for word, so that no model has to verify the result."""
     claim = claim_of(later)
     text = f"{later.content} (until {later.valid_from:%Y-%m-%d}: {earlier.content})"
-    return stand_in(writer, text, [earlier, later], metadata={_CLAIM: claim})
+    return replace_by_summary(writer, text, [earlier, later], metadata={_CLAIM: claim})

@@ -21,7 +21,7 @@ from rlm_memory.env.lifecycle.conflicts.claims import (
     stems,
 )
 
-REVERSED = "it says the opposite"
+_REVERSED = "it says the opposite"
 _NAMED = "it names what it replaces"
 _OTHER_VALUE = "it gives another value for the same thing"
 _LONGEST_VALUE = 4
@@ -94,14 +94,14 @@ def _same_verb(old: Claim, new: Claim) -> bool:
 def _reversal(old: Claim, new: Claim) -> Verdict | None:
     if old.said == new.said:
         small = [[w.text for w in c.rest if w.text in WORDS["prepositions"]] for c in (old, new)]
-        return Verdict(not (old.past or new.past) and small[0] == small[1], REVERSED)
+        return Verdict(not (old.past or new.past) and small[0] == small[1], _REVERSED)
     denial, assertion = (old, new) if old.denied else (new, old)
     if old.past or new.past:
         return None
     # "Eats no meat" is at odds with "eats meat on Sundays", but not "eats meat" with the reverse.
     wider = set(denial.said) < set(assertion.said) and (denial.said or denial.verb != BE)
     ended = new.denied and new.changed and old.said and set(old.said) < set(new.said)
-    return Verdict(False, REVERSED) if wider or ended else None
+    return Verdict(False, _REVERSED) if wider or ended else None
 
 
 def _other_holder(old: Claim, new: Claim) -> Verdict | None:

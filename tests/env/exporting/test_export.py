@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from rlm_memory import MemoryStore
 from rlm_memory.env.exporting import export, guarded, unguarded
-from rlm_memory.env.importing import import_paths
-from rlm_memory.env.importing.run import undo_import
+from rlm_memory.env.importing.run import import_paths, undo_import
 from rlm_memory.errors import InputError, RLMMemoryError
 
 AWKWARD = [

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rlm_memory.env.importing import import_paths
+from rlm_memory.env.importing.run import import_paths
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlm_memory.env.importing import import_paths, json_values
+from rlm_memory.env.importing import json_values
+from rlm_memory.env.importing.run import import_paths
 from rlm_memory.errors import InputError
 
 WHEN = "2025-03-04T09:15:00Z"

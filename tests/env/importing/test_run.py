@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from rlm_memory.env.importing import import_paths
-from rlm_memory.env.importing.run import past_imports, undo_import
+from rlm_memory.env.importing.run import import_paths, past_imports, undo_import
 from rlm_memory.errors import InputError, NotFoundError
 
 GOOD = '{"content": "tea"}\n'

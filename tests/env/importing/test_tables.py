@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rlm_memory.env.importing import import_paths
+from rlm_memory.env.importing.run import import_paths
 from rlm_memory.errors import InputError
 
 WHEN = datetime(2025, 3, 14, 9, 15, tzinfo=UTC)

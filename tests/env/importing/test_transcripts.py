@@ -1,7 +1,7 @@
 import json
 
-from rlm_memory.env.importing import import_paths
 from rlm_memory.env.importing.formats import claude_code, openclaw
+from rlm_memory.env.importing.run import import_paths
 
 
 def row(uuid, kind, content, session="s1", **extra):

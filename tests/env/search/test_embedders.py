@@ -1,8 +1,9 @@
 import sys
-import time
+import threading
 
 import pytest
 
+from rlm_memory.env.search.indexing import Indexer
 from rlm_memory.env.sql import outbox
 
 
@@ -55,7 +56,7 @@ def test_what_is_written_while_the_embedder_is_down_is_found_later(hosted, embed
     synced = store.sync()
     assert synced.pending == 1
     assert "down" in synced.problem
-    assert caplog.text.count("SQLite alone serves") == 1
+    assert caplog.text.count("search goes on without it") == 1
     embeddings.down = False
     assert store.sync().pending == 0
     assert first(store, "garlic") == ["gardening"]
@@ -70,30 +71,37 @@ def test_the_hosted_fallback_is_used_only_if_it_is_named(open_store, embeddings,
     assert first(willing, "garlic") == ["gardening"]
 
 
-def test_a_change_of_model_is_embedded_in_the_background(hosted, monkeypatch):
-    monkeypatch.setattr("rlm_memory.env.search.indexing._QUIET", 0.01)
+@pytest.fixture
+def caught_up(monkeypatch):
+    """Set when a background pass of embedding has ended."""
+    event, catch_up = threading.Event(), Indexer._catch_up
+
+    def observed(self):
+        catch_up(self)
+        event.set()
+
+    monkeypatch.setattr("rlm_memory.env.search.indexing._QUIET", 0)
+    monkeypatch.setattr(Indexer, "_catch_up", observed)
+    return event
+
+
+def test_a_change_of_model_is_embedded_in_the_background(hosted, monkeypatch, caught_up):
     monkeypatch.setattr("rlm_memory.env.search.semantic._SMALL", 5)
     old = hosted(dimensions=32)
     old.add_many({"content": text} for text in ["gardening", *map(str, range(20))])
     old.sync()
     new = hosted(dimensions=480, background=True)
-    deadline = time.monotonic() + 60
-    while first(new, "garlic") != ["gardening"]:
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    first(new, "garlic")
+    assert caught_up.wait(120)
+    assert first(new, "garlic") == ["gardening"]
 
 
-def test_a_write_is_embedded_in_the_background(hosted, monkeypatch):
-    monkeypatch.setattr("rlm_memory.env.search.indexing._QUIET", 0.01)
+def test_a_write_is_embedded_in_the_background(hosted, caught_up):
     store = hosted(background=True)
     store.add("gardening")
-    deadline = time.monotonic() + 60
-    while True:
-        with store.db.reading() as connection:
-            if not outbox.count_waiting(connection):
-                break
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    assert caught_up.wait(120)
+    with store.db.reading() as connection:
+        assert not outbox.count_waiting(connection)
 
 
 def test_a_missing_reranker_is_said_once_and_done_without(open_store, caplog):

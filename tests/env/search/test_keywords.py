@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.sql import indexes
+from rlm_memory.env.sql import keywords
 from rlm_memory.errors import ConfigError, InputError
 
 LITERALS = {
@@ -185,10 +185,10 @@ def test_mistakes_are_named(store, open_store):
 def test_a_damaged_keyword_index_is_noticed_and_rebuilt(store):
     store.add("Ada prefers tea")
     with store.db.writing() as connection:
-        assert indexes.check(connection) == []
+        assert keywords.check(connection) == []
         connection.execute("INSERT INTO keywords (keywords) VALUES ('delete-all')")
-        assert indexes.check(connection) == ["the keyword index is wrong for 3 terms"]
-        indexes.rebuild(connection)
+        assert keywords.check(connection) == ["the keyword index is wrong for 3 terms"]
+        keywords.rebuild(connection)
     assert found(store, "tea") == ["Ada prefers tea"]
 
 

@@ -67,7 +67,7 @@ def test_without_lancedb_sqlite_serves_and_says_so_once(synced, open_store, monk
     store.add("The dog barks")
     assert first(store, "Rex") == first(store, "called") == [PET]
     assert "LanceDB cannot be imported" in store.sync().problem
-    assert caplog.text.count("SQLite alone serves") == 1
+    assert caplog.text.count("search goes on without it") == 1
     monkeypatch.undo()
     assert store.sync().problem is None
 

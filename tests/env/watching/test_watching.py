@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.importing import import_paths
+from rlm_memory.env.importing.run import import_paths
 from rlm_memory.env.watching import follow, scan_watched, unwatch, watch
 
 

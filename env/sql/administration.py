@@ -1,47 +1,37 @@
-"""Copies of a whole database, out and back in, while other processes go on using it."""
+"""Work on the SQLite file as a whole, while others go on using it: backup, restore and repair."""
 
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 
+from rlm_memory.env.sql import keywords
 from rlm_memory.env.sql.database import Connection, Database
 from rlm_memory.env.sql.migrate import migrate, pending
 from rlm_memory.env.sql.rows import to_micros
 from rlm_memory.errors import InputError, StoreError
+from rlm_memory.files import replacing
 
-
-def known(connection: Connection) -> list[Path]:
-    return [Path(path) for (path,) in connection.execute("SELECT path FROM backups ORDER BY at")]
-
-
-def damage(connection: Connection) -> list[str]:
-    """What SQLite's own check finds wrong."""
-    found = [line for (line,) in connection.execute("PRAGMA integrity_check(10)")]
-    return [] if found == ["ok"] else found
-
-
-def rebuild_indexes(connection: Connection) -> None:
-    connection.execute("REINDEX")
+BACKUP_SUFFIX = ".sqlite"
 
 
 def copy_out(db: Database, target: Path, now: datetime) -> None:
     """The copy appears whole or not at all."""
-    with _scratch(target.parent) as partial:
-        with db.idle() as source, closing(sqlite3.connect(partial)) as copy:
-            source.backup(copy)
-            copy.execute("PRAGMA journal_mode = DELETE")
-        partial.replace(target)
+    with replacing(target) as draft, db.idle() as source, closing(sqlite3.connect(draft)) as copy:
+        source.backup(copy)
+        copy.execute("PRAGMA journal_mode = DELETE")
     with db.writing() as connection:
         _note(connection, target, now)
 
 
 def copy_in(backup: Path, live: Path, spare: Path, now: datetime) -> bool:
     """Replace `live` in one transaction, first keeping it as `spare`. False if there was none."""
-    with _scratch(live.parent) as staged, closing(sqlite3.connect(staged)) as copy:
+    with (
+        tempfile.TemporaryDirectory(".partial", dir=live.parent) as folder,
+        closing(sqlite3.connect(Path(folder, "staged"))) as copy,
+    ):
         _stage(backup, copy)
         existed = live.exists()
         try:
@@ -62,8 +52,50 @@ def copy_in(backup: Path, live: Path, spare: Path, now: datetime) -> bool:
             for ending in ("-wal", "-shm", ""):
                 with suppress(FileNotFoundError):
                     os.replace(f"{live}{ending}", f"{spare}{ending}")
-            staged.replace(live)
+            with replacing(live) as draft, closing(sqlite3.connect(draft)) as restored:
+                copy.backup(restored)
     return existed
+
+
+def known_backups(connection: Connection) -> list[Path]:
+    return [Path(path) for (path,) in connection.execute("SELECT path FROM backups ORDER BY at")]
+
+
+def damage(connection: Connection) -> list[str]:
+    """What SQLite's own check finds wrong."""
+    found = [line for (line,) in connection.execute("PRAGMA integrity_check(10)")]
+    return [] if found == ["ok"] else found
+
+
+def rebuild_indexes(connection: Connection) -> None:
+    connection.execute("REINDEX")
+    keywords.rebuild(connection)
+
+
+def rewrite(db: Database) -> None:
+    """Deleted rows linger in free pages and in the WAL until the file is written afresh."""
+    with db.idle() as connection:
+        connection.execute("VACUUM")
+        blocked, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if blocked:
+        raise StoreError(
+            f"another process kept reading {db.path}, so its log may still hold erased text; "
+            "run `rlm-memory doctor --repair` when that process is done"
+        )
+
+
+def size(db: Database) -> int:
+    """Bytes on disk, with the write-ahead log."""
+    total = 0
+    for ending in ("", "-wal"):
+        with suppress(OSError):
+            total += os.path.getsize(f"{db.path}{ending}")
+    return total
+
+
+def is_database_file(db: Database, path: Path) -> bool:
+    """Whether writing to `path` could damage the database or one of its side files."""
+    return str(path.resolve()).startswith(str(db.path.resolve()))
 
 
 def _stage(backup: Path, copy: Connection) -> None:
@@ -100,13 +132,3 @@ def _carry_over(live: Connection, copy: Connection, backup: Path, now: datetime)
 
 def _note(connection: Connection, path: Path, now: datetime) -> None:
     connection.execute("INSERT OR IGNORE INTO backups VALUES (?, ?)", (str(path), to_micros(now)))
-
-
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    descriptor, name = tempfile.mkstemp(".partial", dir=folder)
-    os.close(descriptor)
-    try:
-        yield Path(name)
-    finally:
-        Path(name).unlink(missing_ok=True)
