@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import time
 
+TYPE_ALIASES = dict.fromkeys(("task", "todo", "commitment-unresolved"), "commitment")
+"""From the types that ClawVault writes to ours."""
+
 _SCORE = r"(0(?:\.\d+)?|1(?:\.0+)?|\.\d+)"
 _BULLET = r"\s*(?:[-*]\s*)?"
 _SCORED = re.compile(

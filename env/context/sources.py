@@ -10,13 +10,13 @@ from rlm_memory.env.context import relevance
 from rlm_memory.env.importance import POTENTIAL, STRUCTURAL, strength
 from rlm_memory.env.kinds import CHECKPOINT, HANDOFF, PROMOTED, RECORDS, REFLECTION
 from rlm_memory.env.lifecycle.recap import closing_turns, open_commitments
-from rlm_memory.env.lines import shorten
 from rlm_memory.env.sql import heartbeats, maintenance, memories
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.store import Store
 from rlm_memory.env.terms import spell
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.memory import Memory
+from rlm_memory.text import shorten
 
 Profile = dict[str, int]
 """The most items from each source, the most valued source first."""

@@ -12,12 +12,12 @@ from rlm_memory.env.kinds import CHECKPOINT, HANDOFF, is_open
 from rlm_memory.env.lifecycle import liveness
 from rlm_memory.env.lifecycle.observations import extract
 from rlm_memory.env.lifecycle.run import Report, Run
-from rlm_memory.env.lines import shorten
 from rlm_memory.env.records import MAX_METADATA, checked_text
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.memory import DERIVED_FROM, Memory
+from rlm_memory.text import shorten
 
 State = dict[str, list[str]]
 

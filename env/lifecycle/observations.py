@@ -11,16 +11,20 @@ from rlm_memory.env.importance import STRUCTURAL
 from rlm_memory.env.kinds import OBSERVATION, OBSERVED, PROMOTED
 from rlm_memory.env.lifecycle.run import Run, exclusive
 from rlm_memory.env.lifecycle.similarity import content_words
-from rlm_memory.env.lines import shorten
-from rlm_memory.env.observation_lines import ObservationLine, format_line, parse_line, parse_lines
+from rlm_memory.env.observation_lines import (
+    TYPE_ALIASES,
+    ObservationLine,
+    format_line,
+    parse_line,
+    parse_lines,
+)
 from rlm_memory.env.sql import heartbeats
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.memory import DERIVED_FROM, Memory
-
-_ALIASES = dict.fromkeys(("task", "todo", "commitment-unresolved"), "commitment")
+from rlm_memory.text import counted, shorten
 
 _TYPES = ("decision", "lesson", "preference", "commitment", "fact", "relationship")
 
@@ -76,7 +80,7 @@ def extract(run: Run, session_id: str | None = None, *, wait: bool = True) -> No
         request(run.store, session_id)
     with run.store.db.reading() as connection:
         waiting = [id for id in heartbeats.wanted(connection, run.user) if session_id in (id, None)]
-    what = f"extraction from {len(waiting)} session{'s' * (len(waiting) != 1)}"
+    what = f"extraction from {counted(len(waiting), 'session')}"
     if not waiting or not run.may_ask(what):
         return
     with exclusive(run.store.settings, "extraction", wait=wait) as alone:
@@ -94,7 +98,7 @@ def _to_record(line: ObservationLine, when: datetime) -> dict[str, Any]:
     structural = line.importance >= STRUCTURAL
     return {
         "content": line.text,
-        "type": _ALIASES.get(line.type, line.type),
+        "type": TYPE_ALIASES.get(line.type, line.type),
         "created_at": when,
         "metadata": {OBSERVED: when.date().isoformat()},
         "confidence": line.confidence,
@@ -145,7 +149,7 @@ def _read(run: Run, session_id: str, chunk: list[_Piece]) -> bool:
     if (reply := run.ask("extract", _is_answer, turns=rows)) is None:
         return False
     found = [_sourced(line, chunk) for line in parse_lines(reply)]
-    reason = f"{len(found)} observation{'s' * (len(found) != 1)} from session {session_id}"
+    reason = f"{counted(len(found), 'observation')} from session {session_id}"
     write = partial(_write, session_id, found, max(piece.completes for piece in chunk))
     return run.apply("extract", reason, [piece.turn for piece in chunk], write)
 

@@ -10,11 +10,11 @@ from rlm_memory.env.lifecycle.conflicts import resolution
 from rlm_memory.env.lifecycle.prompting import dated
 from rlm_memory.env.lifecycle.recap import open_commitments
 from rlm_memory.env.lifecycle.run import Report, Run
-from rlm_memory.env.lines import shorten
 from rlm_memory.env.sql import maintenance
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError
 from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY, Memory
+from rlm_memory.text import shorten
 
 WEEK = timedelta(days=7)
 _READ, _SHOWN_TO_MODEL, _LINES, _WIDTH = 500, 80, 12, 200

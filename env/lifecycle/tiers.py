@@ -13,6 +13,7 @@ from rlm_memory.env.sql import maintenance
 from rlm_memory.env.sql.maintenance import TierRow
 from rlm_memory.env.writer import Writer
 from rlm_memory.settings.sections import LifecycleSettings
+from rlm_memory.text import counted
 
 Rule = Mapping[str, Any]
 
@@ -54,7 +55,7 @@ def curate(run: Run) -> None:
             if run.stopped:
                 return
             batch = rows[start : start + _BATCH]
-            count = f"{len(batch)} memor{'y' if len(batch) == 1 else 'ies'}"
+            count = counted(len(batch), "memory", "memories")
             place = move.tier + (f" in the pool {move.pool}" if move.pool != batch[0].pool else "")
             reason = f"{count} to {place}: {move.why}"
             if run.dry_run:

@@ -16,9 +16,7 @@ from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.terms import fold, spell
 
 _EXAMINED = 20  # Batches of texts read in search of one literal.
-
-_REACH = 2
-"""How many turns either way count as a turn's surroundings."""
+_REACH = 2  # How many turns either way count as a turn's surroundings.
 _DEPTH = 32
 _SEEDS = 8  # The best by keyword and by meaning, whose surroundings are ranked too.
 _DATED, _MOST_DATED = 20, 2000  # Of the memories from a named time: those kept, and those read.

@@ -17,7 +17,12 @@ from rlm_memory.env.importing.items import Item, Problem, Record, SessionFacts, 
 from rlm_memory.env.importing.reading import Reading
 from rlm_memory.env.importing.shapes import as_name, as_text, present
 from rlm_memory.env.kinds import OBSERVATION
-from rlm_memory.env.observation_lines import ObservationLine, parse_circled_line, parse_line
+from rlm_memory.env.observation_lines import (
+    TYPE_ALIASES,
+    ObservationLine,
+    parse_circled_line,
+    parse_line,
+)
 from rlm_memory.errors import InputError
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -42,7 +47,6 @@ _ALIASES = {
 _DAY = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
 _LONGEST_NOTE = 20_000
 _SPOKEN = re.compile(r"(user|assistant): +(\S.*)", re.DOTALL)
-_KINDS = dict.fromkeys(("task", "todo", "commitment-unresolved"), "commitment")
 
 
 @dataclass
@@ -254,10 +258,10 @@ def _closes(line: str, fence: str) -> bool:
 def observation_fields(found: ObservationLine) -> dict[str, Any]:
     return {
         **spoken(found.text),
-        "type": _KINDS.get(found.type, found.type),
+        "type": TYPE_ALIASES.get(found.type, found.type),
         "confidence": found.confidence,
         "importance": found.importance,
-        "tags": [OBSERVATION, found.type] if found.type in _KINDS else [OBSERVATION],
+        "tags": [OBSERVATION, found.type] if found.type in TYPE_ALIASES else [OBSERVATION],
     }
 
 
