@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _Fallback = Callable[[Any], Any]
 
 _DEEPEST = 150
+_EXCERPT_SIZE, _EXCERPT_END = 40, 5
 _TYPES: dict[str, type] = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
 _AS_JSON = frozenset({str, int, float, bool, type(None)})
 _DECODERS: dict[str, Callable[[Any], Any]] = {
@@ -92,6 +93,20 @@ def plain(value: Any) -> Any:
     if isinstance(simple, date | time):
         return simple.isoformat()
     return plain(simple) if type(simple) in {*_AS_JSON, list, dict} else str(simple)
+
+
+def excerpt(value: Any) -> dict[str, Any] | None:
+    """A table's size and the part that a notebook draws: all of it, or its two ends."""
+    if not _is_table(value):
+        return None
+    import pandas as pd
+
+    rows, columns = len(value), 1 if value.ndim == 1 else value.shape[1]
+    if rows > _EXCERPT_SIZE:
+        # Slices, because `take` would first join the chunks of every Arrow column.
+        value = pd.concat([value.iloc[:_EXCERPT_END], value.iloc[-_EXCERPT_END:]])
+    table = value if value.ndim == 1 else value.iloc[:, :_EXCERPT_SIZE]
+    return {"rows": rows, "columns": columns, "table": table}
 
 
 def well_formed(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import Message
-from rlm_memory.repl.wire.values import encode
+from rlm_memory.repl.wire.values import encode, excerpt
 from rlm_memory.repl.worker import compiling, introspection, plots, render, tracebacks
 from rlm_memory.repl.worker.connection import HostConnection, open_output, to_value
 from rlm_memory.repl.worker.keeping import cited_ids, entry
@@ -175,10 +175,10 @@ class Interpreter:
         if value is None or plots.is_drawing(value):
             return
         self._outcome["echo"] = render.echo(value)
-        # An iterator would be used up, and a value that cannot cross is no error of the cell's.
         if self._rich == "table":
-            self._outcome["value"] = encode(render.preview(value), str)
-        elif self._rich and not hasattr(value, "__next__"):
+            self._outcome["value"] = encode(excerpt(value), str)
+        elif self._rich and not hasattr(value, "__next__"):  # Encoding would use an iterator up.
+            # A value that cannot cross the boundary is left out, and the cell still succeeds.
             with suppress(TypeError, ValueError, RecursionError):
                 self._outcome["value"] = encode(value)
 

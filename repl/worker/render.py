@@ -17,7 +17,7 @@ _SHORT = 60
 """A table with no longer text than this, and no times, is left to pandas."""
 _WHOLE_ROW = 12
 """A frame with this many of a memory's fields counts as whole memories, and shows only a few."""
-_ALL_ROWS, _HEAD, _TAIL, _PREVIEW = 60, 15, 5, 40
+_ALL_ROWS, _HEAD, _TAIL = 60, 15, 5
 _NARROWEST, _WIDEST, _WIDEST_OF_FEW, _FEW = 80, 400, 2_000, 5
 _MANY_COLUMNS, _EMPTY = 6, ("", "[]", "{}")
 _LONGEST_ECHO = 1_000_000
@@ -102,18 +102,6 @@ def shown_columns(frame: pd.DataFrame) -> list[Any]:
     return [
         name for name in (*names, "snippet" if "snippet" in frame else "content") if name in frame
     ]
-
-
-def preview(value: Any) -> dict[str, Any] | None:
-    """A table's size and its ends, which is all that a notebook draws."""
-    if not isinstance(value, pd.DataFrame | pd.Series):
-        return None
-    ends: Any = (
-        value if len(value) <= _PREVIEW else pd.concat([value.iloc[:_FEW], value.iloc[-_FEW:]])
-    )
-    if isinstance(value, pd.Series):
-        return {"rows": len(value), "columns": 1, "table": ends}
-    return {"rows": len(value), "columns": value.shape[1], "table": ends.iloc[:, :_PREVIEW]}
 
 
 def as_rows(value: Any) -> Any:

@@ -1,21 +1,18 @@
 """A cell's value as a table."""
 
 import numbers
-import sys
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.display.markup import Html, tag, view
 from rlm_memory.memory import FIELDS
 from rlm_memory.repl.result import CellResult
+from rlm_memory.repl.wire.values import excerpt
 from rlm_memory.text import counted, shorten
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS = 40
-_ROWS_AT_EACH_END = 5
-_MOST_COLUMNS = 40
 _MANY_COLUMNS = 12
 _LONG_TEXT = 40
 _LONGEST_TEXT = 240
@@ -23,22 +20,19 @@ _LONGEST_TEXT = 240
 
 def value_html(result: CellResult) -> str | None:
     """None unless the value is a table, or the sandbox's excerpt of one."""
-    pandas = sys.modules.get("pandas")
-    excerpt = result.value if isinstance(result.value, dict) else {"table": result.value}
-    frame = excerpt.get("table")
-    if pandas is None or not isinstance(frame, pandas.DataFrame | pandas.Series):
+    given = result.value if isinstance(result.value, dict) else {"table": result.value}
+    # An excerpt from the jail is not trusted to be small, so it is cut again.
+    if (own := excerpt(given.get("table"))) is None:
         return None
-    if isinstance(frame, pandas.Series):
+    frame = own["table"]
+    if frame.ndim == 1:
         frame = frame.to_frame("" if frame.name is None else frame.name)
-    rows, columns = excerpt.get("rows"), excerpt.get("columns")
-    whole = (rows, columns) if isinstance(rows, int) and isinstance(columns, int) else frame.shape
-    return view(_table(frame, *whole))
+    size = given if all(isinstance(given.get(key), int) for key in ("rows", "columns")) else own
+    return view(_table(frame, size["rows"], size["columns"]))
 
 
-def _table(frame: "pd.DataFrame", rows: int, columns: int) -> Html:
-    cut = max(rows, len(frame)) > _MOST_ROWS and len(frame) >= 2 * _ROWS_AT_EACH_END
-    ends = [*range(_ROWS_AT_EACH_END), *range(-_ROWS_AT_EACH_END, 0)]
-    shown = frame.iloc[ends if cut else slice(None), :_MOST_COLUMNS]
+def _table(shown: "pd.DataFrame", rows: int, columns: int) -> Html:
+    cut = rows > len(shown)
     filled = shown.notna().any().to_numpy()
     hidden = int((~filled).sum()) if len(filled) > _MANY_COLUMNS and filled.any() else 0
     shown = _reordered(shown.loc[:, filled] if hidden else shown)
@@ -52,7 +46,7 @@ def _table(frame: "pd.DataFrame", rows: int, columns: int) -> Html:
         for label, *values in shown.itertuples(name=None)
     ]
     if cut:
-        body.insert(_ROWS_AT_EACH_END, tag("tr", tag("td.dim", "…", colspan=len(names))))
+        body.insert(len(body) // 2, tag("tr", tag("td.dim", "…", colspan=len(names))))
     size = f"{counted(rows, 'row')} × {counted(columns, 'column')}"
     size += f" ({hidden} empty here, and not shown)" * bool(hidden)
     more = cut or columns > _MANY_COLUMNS or not rows

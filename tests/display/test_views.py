@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from nbclient import NotebookClient
 
-from rlm_memory import RLM
+from rlm_memory import RLM, Repl
 from rlm_memory.display.cell import value_html
 from rlm_memory.display.markup import tag
 from rlm_memory.errors import InputError
@@ -144,6 +144,15 @@ def test_the_plot_stacks_types_and_keeps_empty_periods(store):
 )
 def test_tables_of_any_shape_are_escaped(value):
     assert HOSTILE in inert(value_html(CellResult(value=value))).text
+
+
+@pytest.mark.parametrize("rich", [True, "table"])
+def test_a_long_table_shows_its_two_ends_and_its_size(rich):
+    with Repl() as repl:
+        result = repl.run("pd.DataFrame({'a': [f'<{n}>' for n in range(100)]})", rich=rich)
+    text = inert(value_html(result)).text
+    assert re.findall(r"<(\d+)>|…", text) == [*"01234", "", "95", "96", "97", "98", "99"]
+    assert "100 rows × 1 column" in text
 
 
 def test_an_answer_is_a_tree_with_its_spending_and_citations(answer, store):

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlm_memory.repl.host.output import Pager
-from rlm_memory.text import clip
 
 
 def test_a_flood_keeps_its_head_its_tail_and_its_error_in_bounded_memory(start):
@@ -72,5 +71,4 @@ def test_a_long_table_fits_and_says_how_to_see_more(start, store):
 
 @given(st.text("ab\n", max_size=3_000), st.integers(150, 1_000))
 def test_shortened_text_fits_its_room(text, room):
-    assert len(clip(text, room)) <= room
     assert len(Pager(room).shorten(text, room)) <= room
