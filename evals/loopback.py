@@ -46,7 +46,7 @@ class LoopbackModel:
         self.calls = self.tokens = self.connections = 0
         self._record = record
         self._lock = threading.Lock()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _LoopbackServer(("127.0.0.1", 0), _LoopbackHandler)
         self._server.model = self
         self.api_base = f"http://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -95,15 +95,15 @@ class LoopbackModel:
         }
 
 
-class _Server(ThreadingHTTPServer):
+class _LoopbackServer(ThreadingHTTPServer):
     request_queue_size = 256
     model: LoopbackModel
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _LoopbackHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: _Server
+    server: _LoopbackServer
 
     def handle(self) -> None:
         self.server.model.note_connection()

@@ -20,15 +20,7 @@ if TYPE_CHECKING:
 
 _LISTED_CITATIONS = 20
 _SHOWN_BUFFER = 4000
-
-
-def as_json(value: Any) -> Any:
-    """An answer's value as plain JSON data, a pydantic model's included."""
-    from pydantic_core import to_jsonable_python
-
-    if isinstance(value, list) or hasattr(type(value), "model_dump"):
-        value = to_jsonable_python(value, fallback=plain)
-    return plain(value)
+_ID = re.compile(r"\bm[a-z2-7]{9}\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,9 +92,6 @@ class Answer:
         }
 
 
-_ID = re.compile(r"\bm[a-z2-7]{9}\b")
-
-
 def check_citations(
     store: "Store | None", kept: Iterable[str], value: Any
 ) -> tuple[list[str], list[str]]:
@@ -127,3 +116,12 @@ def _exists(store: "Store", name: str) -> bool:
     except RLMMemoryError:
         return False
     return bool(versions) and versions[-1].status != "forgotten"
+
+
+def as_json(value: Any) -> Any:
+    """An answer's value as plain JSON data, a pydantic model's included."""
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, list) or hasattr(type(value), "model_dump"):
+        value = to_jsonable_python(value, fallback=plain)
+    return plain(value)

@@ -14,6 +14,7 @@ from rlm_memory.settings import Overrides, Settings, load_settings
 from rlm_memory.settings.loading import KNOWN
 from rlm_memory.subcalls.caller import Caller, TreePosition
 from rlm_memory.subcalls.endpoints import Endpoints
+from rlm_memory.subcalls.functions import declarations
 from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.replay import Recording
 from rlm_memory.subcalls.trace import Listener, Trace
@@ -77,10 +78,12 @@ class Repl:
         if recording is not None:
             replies = Recording(read_trajectory(recording), self.settings)
             self._make_caller, self._budget = replies.caller, replies.budget
-        elif roster := Endpoints.configured(self.settings, model, sub_model):
-            roster.check_prices(self._budget)
-            self._make_caller = partial(Caller, self.settings, roster)
-        self._workspace = Workspace(store, self.settings, context, read_only=read_only)
+        elif endpoints := Endpoints.configured(self.settings, model, sub_model):
+            endpoints.check_prices(self._budget)
+            self._make_caller = partial(Caller, self.settings, endpoints)
+        self._workspace = Workspace(
+            store, self.settings, context, declarations(), read_only=read_only
+        )
         self._sandbox = self._workspace.sandbox
 
     @property

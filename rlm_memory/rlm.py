@@ -18,13 +18,13 @@ from rlm_memory.memory_repl import Repl, checked_budget, settings_for
 from rlm_memory.models import Model
 from rlm_memory.settings import Overrides, Settings
 from rlm_memory.subcalls.caller import Caller, TreePosition
-from rlm_memory.subcalls.concurrency import off_the_event_loop
+from rlm_memory.subcalls.concurrency import Stop, off_the_event_loop
 from rlm_memory.subcalls.endpoints import Endpoints, required
+from rlm_memory.subcalls.functions import declarations
 from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.loop.loop import Loop
 from rlm_memory.subcalls.replay import Recording
 from rlm_memory.subcalls.schema import Schema, answer_schema
-from rlm_memory.subcalls.stop import Stop
 from rlm_memory.subcalls.trace import Listener, Trace, Tree
 from rlm_memory.subcalls.trajectory import FORMAT, TrajectoryWriter, read_trajectory
 from rlm_memory.subcalls.workspace import Workspace
@@ -68,7 +68,7 @@ class RLM:
         self._api_base = api_base
         self._settings = settings
         self._within = within
-        self._rosters: list[tuple[object, Endpoints]] = []
+        self._known_endpoints: list[tuple[object, Endpoints]] = []
         self._lock = threading.Lock()
 
     def ask(
@@ -96,18 +96,22 @@ class RLM:
         settings = settings_for(repl or store, self._settings)
         if self._api_base:
             settings = replace(settings, api_base=self._api_base)
-        roster = self._roster(settings)
+        endpoints = self._endpoints(settings)
         budget = self._budget or settings.budget
-        roster.check_prices(budget, *(each.budget for each in getattr(self._within, "chain", ())))
+        endpoints.check_prices(
+            budget, *(each.budget for each in getattr(self._within, "chain", ()))
+        )
         with contextlib.ExitStack() as stack:
             workspace = (
                 repl._workspace
                 if repl
-                else stack.enter_context(Workspace(store, settings, context, read_only=read_only))
+                else stack.enter_context(
+                    Workspace(store, settings, context, declarations(), read_only=read_only)
+                )
             )
-            for endpoint in roster.all:
+            for endpoint in endpoints.all:
                 endpoint.load()
-            ledger, make_caller = Ledger(budget, self._within), partial(Caller, settings, roster)
+            ledger, make_caller = Ledger(budget, self._within), partial(Caller, settings, endpoints)
             found = _answer(asked, workspace, settings, ledger, make_caller)
             return _with_cited(found, workspace.store)
 
@@ -141,7 +145,9 @@ class RLM:
             if head.get(f"has_{name}") and given is None:
                 raise InputError(f"this run had a {name}, which is not recorded: pass it again")
         shape = answer_schema(head["schema"]) if head.get("schema") else None
-        with Workspace(store, recording.settings, context, read_only=True) as workspace:
+        with Workspace(
+            store, recording.settings, context, declarations(), read_only=True
+        ) as workspace:
             return _answer(
                 _Question(head.get("question", ""), shape),
                 workspace,
@@ -150,16 +156,16 @@ class RLM:
                 recording.caller,
             )
 
-    def _roster(self, settings: Settings) -> Endpoints:
+    def _endpoints(self, settings: Settings) -> Endpoints:
         """Kept, so that questions asked at once share one limit on calls in flight."""
         key = (settings.model, settings.sub_model, settings.api_base, settings.calls)
         with self._lock:
-            for known, roster in self._rosters:
+            for known, endpoints in self._known_endpoints:
                 if known == key:
-                    return roster
-            roster = required(Endpoints.configured(settings, *self._models))
-            self._rosters.append((key, roster))
-            return roster
+                    return endpoints
+            endpoints = required(Endpoints.configured(settings, *self._models))
+            self._known_endpoints.append((key, endpoints))
+            return endpoints
 
 
 @dataclass(frozen=True)
@@ -188,8 +194,8 @@ def _answer(
         trace = Trace(lambda: ledger.usage, listeners)
         caller, purges = make_caller(ledger, trace), workspace.purges()
         with trace.start("ask", None, 0, **_head(question, caller), **workspace.origin) as span:
-            place = TreePosition(0, span, question.stop.also(over))
-            loop = Loop(workspace, caller, place, text, schema=question.schema)
+            position = TreePosition(0, span, question.stop.also(over))
+            loop = Loop(workspace, caller, position, text, schema=question.schema)
             span.result["system"] = loop.system
             try:
                 outcome = loop.run()
@@ -216,17 +222,17 @@ def _answer(
 
 def _head(question: _Question, caller: Caller) -> dict[str, Any]:
     """What a reader needs to know of the run, and a replay to repeat it."""
-    roster = caller.roster
+    endpoints = caller.endpoints
     return {
         "format": FORMAT,
         "version": __version__,
         "time": clock.now().isoformat(timespec="seconds"),
         "question": question.text,
         "schema": question.schema.json if question.schema else None,
-        "model": roster.main.name,
-        "sub_model": roster.sub.name,
-        "windows": {endpoint.name: endpoint.max_input_tokens for endpoint in roster.all},
-        "pack_tokens": roster.calls.pack_tokens,
+        "model": endpoints.main.name,
+        "sub_model": endpoints.sub.name,
+        "windows": {endpoint.name: endpoint.max_input_tokens for endpoint in endpoints.all},
+        "pack_tokens": endpoints.calls.pack_tokens,
         "budget": asdict(caller.ledger.budget),
     }
 

@@ -15,10 +15,10 @@ class BudgetedCompleter:
     """Thread-safe. Calls, tokens and dollars are limited over its life, and seconds a call."""
 
     def __init__(
-        self, settings: Settings, roster: Endpoints, budget: Budget, within: Ledger | None = None
+        self, settings: Settings, endpoints: Endpoints, budget: Budget, within: Ledger | None = None
     ) -> None:
         self._settings = settings
-        self._roster = roster
+        self._endpoints = endpoints
         self._each = Budget(None, None, None, budget.max_seconds)
         self._ledger = Ledger(replace(budget, max_seconds=None), within)
 
@@ -29,15 +29,15 @@ class BudgetedCompleter:
     @property
     def max_input_tokens(self) -> int:
         """A longer prompt is refused with `InputError`."""
-        return self._roster.sub.max_input_tokens
+        return self._endpoints.sub.max_input_tokens
 
     def complete(self, messages: list[Message], accept: Callable[[str], bool] | None = None) -> str:
         """The reply, asked for again while `accept` refuses it. Raises `ModelError`."""
-        self._roster.check_prices(*(ledger.budget for ledger in self._ledger.chain))
-        self._roster.sub.load()
-        caller = Caller(self._settings, self._roster, Ledger(self._each, self._ledger))
+        self._endpoints.check_prices(*(ledger.budget for ledger in self._ledger.chain))
+        self._endpoints.sub.load()
+        caller = Caller(self._settings, self._endpoints, Ledger(self._each, self._ledger))
         return caller.call(
-            ModelRequest(messages, self._roster.sub, accept=accept), TreePosition()
+            ModelRequest(messages, self._endpoints.sub, accept=accept), TreePosition()
         ).text
 
 
@@ -52,7 +52,7 @@ def make_completer(
 
     Make one for each job, since its budget is never renewed.
     """
-    roster = Endpoints.configured(settings, model)
-    if roster is None:
+    endpoints = Endpoints.configured(settings, model)
+    if endpoints is None:
         return None
-    return BudgetedCompleter(settings, roster, budget or settings.budget, within)
+    return BudgetedCompleter(settings, endpoints, budget or settings.budget, within)

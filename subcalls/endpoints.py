@@ -14,12 +14,16 @@ from rlm_memory.models import Message, Model
 from rlm_memory.settings import Settings
 from rlm_memory.settings.sections import CallSettings
 from rlm_memory.subcalls.backends import local
-from rlm_memory.subcalls.backends.base import Backend, Listing, Price, Response
+from rlm_memory.subcalls.backends.base import Backend, ModelInfo, Price, Response
 from rlm_memory.subcalls.backends.hosted import HostedBackend
 from rlm_memory.subcalls.backends.local import FunctionBackend
-from rlm_memory.subcalls.text import Secrets
+from rlm_memory.subcalls.secrets import Secrets
 from rlm_memory.tokens import count_tokens
 
+NO_MODEL = (
+    'no model is configured. Set model = "openai/gpt-5-mini" (any litellm name, or "cmd:COMMAND") '
+    "in the home's config.toml, set RLM_MEMORY_MODEL, or pass model= in Python"
+)
 _UNKNOWN_WINDOW = 128_000
 _TOKENS_A_MESSAGE = 4
 _SHORTEST_USEFUL_REPLY = 16
@@ -52,18 +56,18 @@ class Endpoint:
         self._scale, self._extra = (1.5, 32) if backend.caps_output else (1.0, 0)
 
     @cached_property
-    def _listing(self) -> Listing:
-        return self.backend.listing()
+    def _info(self) -> ModelInfo:
+        return self.backend.info()
 
     def load(self) -> float:
-        """Do the slow imports now, off any budget's clock. Returns the seconds that they took."""
+        """Import litellm now, if this model needs it. Returns the seconds that it took."""
         started = time.monotonic()
-        _ = self._listing
+        _ = self._info
         return time.monotonic() - started
 
     @property
     def max_input_tokens(self) -> int:
-        return self._calls.max_input_tokens or self._listing.max_input_tokens or _UNKNOWN_WINDOW
+        return self._calls.max_input_tokens or self._info.max_input_tokens or _UNKNOWN_WINDOW
 
     @property
     def has_answered(self) -> bool:
@@ -72,13 +76,13 @@ class Endpoint:
     def price(self, input_tokens: int = 0) -> Price | None:
         if given := self._calls.prices.get(self.name):
             return Price(given[0] / 1e6, given[1] / 1e6)
-        dearer = [price for above, price in self._listing.long_prices if input_tokens > above]
-        return dearer[-1] if dearer else self._listing.price
+        dearer = [price for above, price in self._info.long_prices if input_tokens > above]
+        return dearer[-1] if dearer else self._info.price
 
     def quote(self, counted: int) -> Quote:
         """For a prompt that we count as `counted` tokens."""
         sent = math.ceil(counted * self._scale) + self._extra
-        most = min(self._calls.max_output_tokens, self._listing.max_output_tokens or 2**31)
+        most = min(self._calls.max_output_tokens, self._info.max_output_tokens or 2**31)
         least = min(most, _SHORTEST_USEFUL_REPLY)
         if not self._obeys_cap:
             least = max(least, self._longest_reply)
@@ -99,20 +103,14 @@ class Endpoint:
         return Usage(1, sent, received, (price or Price()).of(sent, received), estimated=not exact)
 
 
-NO_MODEL = (
-    'no model is configured. Set model = "openai/gpt-5-mini" (any litellm name, or "cmd:COMMAND") '
-    "in the home's config.toml, set RLM_MEMORY_MODEL, or pass model= in Python"
-)
-
-
 class Endpoints:
     """`main` runs the root loop and `sub` all beneath it. Together they share the call slots."""
 
     def __init__(self, settings: Settings, backends: Sequence[Backend]) -> None:
         """`backends` is the main model, the sub-model, and then any others."""
-        endpoints = {each.identity: Endpoint(each, settings.calls) for each in backends}
-        self.main, self.sub = (endpoints[each.identity] for each in backends[:2])
-        self.all = list(endpoints.values())
+        by_identity = {each.identity: Endpoint(each, settings.calls) for each in backends}
+        self.main, self.sub = (by_identity[each.identity] for each in backends[:2])
+        self.all = list(by_identity.values())
         for number, endpoint in enumerate(self.all):
             if any(endpoint.name == earlier.name for earlier in self.all[:number]):
                 endpoint.name += f"#{number + 1}"
@@ -157,10 +155,10 @@ class Endpoints:
                 )
 
 
-def required(roster: Endpoints | None) -> Endpoints:
-    if roster is None:
+def required(endpoints: Endpoints | None) -> Endpoints:
+    if endpoints is None:
         raise ModelError(NO_MODEL)
-    return roster
+    return endpoints
 
 
 def _backend(model: object, settings: Settings) -> Backend:

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from rlm_memory.budget import Budget, Usage
 from rlm_memory.errors import BudgetExceededError
+from rlm_memory.subcalls.concurrency import POLL_SECONDS, Stop
 from rlm_memory.subcalls.endpoints import Quote
-from rlm_memory.subcalls.stop import POLL_SECONDS, Stop
 
 # Sums of floats may land a hair above a limit that each step kept to.
 _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class Room:
+class Allowance:
     """An amount of each thing that a budget limits. Infinite where it sets no limit."""
 
     calls: float = 0
@@ -26,18 +26,18 @@ class Room:
 
 
 @dataclass(frozen=True, eq=False)
-class Ticket:
-    """Leave to make one call, whose reply must be capped at `max_output` tokens."""
+class Reservation:
+    """What one call has reserved. Its reply must be capped at `max_output` tokens."""
 
     max_output: int
     tokens: int
     cost: float
-    squeezed_by: str | None
+    capped_by: str | None
     """The limit that made the cap smaller than was asked for, if one did."""
 
 
 class Ledger:
-    """The account of one budget. Thread-safe. All that it spends is also spent `within` another."""
+    """The account of one budget, whose spending also counts in the ledger `within`. Thread-safe."""
 
     def __init__(self, budget: Budget, within: "Ledger | None" = None) -> None:
         self.budget = budget
@@ -47,15 +47,15 @@ class Ledger:
         self.chain: tuple[Ledger, ...] = (self, *(within.chain if within else ()))
         self._changed: threading.Condition = within._changed if within else threading.Condition()
         self._started = time.monotonic()
-        self._flying: set[Ticket] = set()
-        self._held: dict[Ledger, Room] = {}
-        self._unaccounted = Room()
+        self._in_flight: set[Reservation] = set()
+        self._held: dict[Ledger, Allowance] = {}
+        self._unaccounted = Allowance()
 
-    def left(self) -> Room:
+    def left(self) -> Allowance:
         """What ordinary calls may still use, under this budget and every one around it."""
         with self._changed:
             rooms = [ledger._free() for ledger in self.chain]
-        return Room(
+        return Allowance(
             max(0, min(room.calls for room in rooms)),
             max(0, min(room.tokens for room in rooms)),
             max(0, min(room.cost for room in rooms)),
@@ -65,13 +65,13 @@ class Ledger:
     def seconds_left(self) -> float:
         now = time.monotonic()
         ends = (ledger._started + _limit(ledger.budget.max_seconds) for ledger in self.chain)
-        return min(ends) - now - self._held.get(self, Room()).seconds
+        return min(ends) - now - self._held.get(self, Allowance()).seconds
 
-    def excuse(self, seconds: float) -> None:
-        """Take time that was spent on starting up off this budget's clock."""
+    def extend(self, seconds: float) -> None:
+        """Move the deadline back, for time that went on starting up."""
         self._started += seconds
 
-    def hold_back(self, room: Room | None) -> None:
+    def hold_back(self, room: Allowance | None) -> None:
         """Keep `room` from all calls until this is called again with None."""
         with self._changed:
             for ledger in self.chain:
@@ -83,7 +83,7 @@ class Ledger:
 
     def reserve(
         self, get_quote: Callable[[], Quote], stop: Stop, *, closing: bool = False
-    ) -> Ticket:
+    ) -> Reservation:
         """Wait while calls in flight might leave enough, and refuse once they cannot.
 
         A `closing` call may use what this ledger held back.
@@ -104,30 +104,32 @@ class Ledger:
                     break
                 self._changed.wait(POLL_SECONDS)
             cost = quote.price.of(quote.input_tokens, cap)
-            squeezed_by = limit if cap < quote.most_output else None
-            ticket = Ticket(cap, quote.input_tokens + cap, cost, squeezed_by)
+            capped_by = limit if cap < quote.most_output else None
+            reservation = Reservation(cap, quote.input_tokens + cap, cost, capped_by)
             for ledger in self.chain:
-                ledger._flying.add(ticket)
+                ledger._in_flight.add(reservation)
                 if closing:
                     ledger._held.pop(self, None)
-            return ticket
+            return reservation
 
     def affords(self, quote: Quote, output_tokens: int) -> bool:
         """Whether a closing call could send this prompt and get that long a reply."""
         with self._changed:
             return self._affordable(quote, True, in_flight=False)[0] >= output_tokens
 
-    def settle(self, ticket: Ticket | None, usage: Usage, *, unknown: bool = False) -> None:
-        """Record `usage`. If the real bill is `unknown`, the whole ticket stays spent."""
+    def settle(
+        self, reservation: Reservation | None, usage: Usage, *, unknown: bool = False
+    ) -> None:
+        """Record `usage`. If the real bill is `unknown`, the whole reservation stays spent."""
         with self._changed:
             for ledger in self.chain:
                 ledger.usage += usage
-                if ticket:
-                    ledger._flying.discard(ticket)
-                if ticket and unknown:
-                    ledger._unaccounted = Room(
-                        tokens=ledger._unaccounted.tokens + ticket.tokens - usage.tokens,
-                        cost=ledger._unaccounted.cost + ticket.cost - usage.cost,
+                if reservation:
+                    ledger._in_flight.discard(reservation)
+                if reservation and unknown:
+                    ledger._unaccounted = Allowance(
+                        tokens=ledger._unaccounted.tokens + reservation.tokens - usage.tokens,
+                        cost=ledger._unaccounted.cost + reservation.cost - usage.cost,
                     )
             self._changed.notify_all()
 
@@ -139,14 +141,17 @@ class Ledger:
 
     def _give_up_held_time(self) -> None:
         if held := self._held.get(self):
-            self._held[self] = Room(held.calls, held.tokens, held.cost)
+            self._held[self] = Allowance(held.calls, held.tokens, held.cost)
 
-    def _free(self, releasing: "Ledger | None" = None) -> Room:
+    def _free(self, releasing: "Ledger | None" = None) -> Allowance:
         kept = [room for owner, room in self._held.items() if owner is not releasing]
         kept.append(self._unaccounted)
         budget, used = self.budget, self.usage
-        return Room(
-            _limit(budget.max_calls) - used.calls - len(self._flying) - sum(r.calls for r in kept),
+        return Allowance(
+            _limit(budget.max_calls)
+            - used.calls
+            - len(self._in_flight)
+            - sum(r.calls for r in kept),
             _limit(budget.max_tokens) - used.tokens - sum(room.tokens for room in kept),
             _limit(budget.max_cost) - used.cost - sum(room.cost for room in kept),
         )
@@ -156,11 +161,11 @@ class Ledger:
         options = []
         for ledger in self.chain:
             free = ledger._free(self if closing else None)
-            flying = ledger._flying if in_flight else set()
+            pending = ledger._in_flight if in_flight else set()
             if free.calls < 1:
                 return -1, "max_calls"
-            tokens = free.tokens - quote.input_tokens - sum(each.tokens for each in flying)
-            cost = free.cost - quote.price.of(quote.input_tokens, 0) - sum(t.cost for t in flying)
+            tokens = free.tokens - quote.input_tokens - sum(each.tokens for each in pending)
+            cost = free.cost - quote.price.of(quote.input_tokens, 0) - sum(t.cost for t in pending)
             if quote.price.output:
                 paid_for = (cost - _ROUNDING) / quote.price.output
             else:

@@ -11,7 +11,7 @@ from rlm_memory.errors import BudgetExceededError, InputError, ModelError
 from rlm_memory.models import Message
 from rlm_memory.settings import Settings
 from rlm_memory.settings.sections import CallSettings
-from rlm_memory.subcalls.backends.base import AttemptError, Listing, Response
+from rlm_memory.subcalls.backends.base import AttemptError, ModelInfo, Response
 from rlm_memory.subcalls.caller import REPLY, Caller, ModelReply, ModelRequest, TreePosition
 from rlm_memory.subcalls.endpoints import Endpoint, Endpoints
 from rlm_memory.subcalls.ledger import Ledger
@@ -36,7 +36,9 @@ class Recording:
             calls = CallSettings(pack_tokens=head["pack_tokens"], trajectories=False)
             self.settings = replace(settings, calls=calls)
             names = [head["model"], head["sub_model"], *head["windows"]]
-            self.roster = Endpoints(self.settings, [_Absent(n, head["windows"][n]) for n in names])
+            self.endpoints = Endpoints(
+                self.settings, [_RecordedBackend(n, head["windows"][n]) for n in names]
+            )
             limits = head["budget"]
             self.budget = Budget(None, None, None, None, limits["max_depth"], limits["max_turns"])
         except (LookupError, TypeError, AttributeError) as error:
@@ -69,15 +71,15 @@ class Recording:
 
 class _ReplayCaller(Caller):
     def __init__(self, recording: Recording, ledger: Ledger, trace: Trace) -> None:
-        super().__init__(recording.settings, recording.roster, ledger, trace, recording)
+        super().__init__(recording.settings, recording.endpoints, ledger, trace, recording)
         self._recording = recording
 
     def _try(
-        self, request: ModelRequest, place: TreePosition, counted: int, noted: dict[str, Any]
+        self, request: ModelRequest, position: TreePosition, counted: int, noted: dict[str, Any]
     ) -> ModelReply:
-        # Turns are found by their place and not their prompt, so a changed output stops nothing.
+        # Turns are found by their slot and not their prompt, so a changed output stops nothing.
         if reply := self._recording.turns.get(noted.get("slot", "")):
-            return self.reuse(request, place, reply, **noted)
+            return self.reuse(request, position, reply, **noted)
         reason = self._recording.stop_reason
         if request.kind == "turn" or reason.startswith("max_"):
             self.ledger.refused = reason if reason.startswith("max_") else None
@@ -87,8 +89,8 @@ class _ReplayCaller(Caller):
         raise ModelError(_MISSING)
 
 
-class _Absent:
-    """Stands where a model stood, with its name and its window."""
+class _RecordedBackend:
+    """A recorded model's name and window. It answers nothing."""
 
     caps_output = True
 
@@ -96,8 +98,8 @@ class _Absent:
         self.name = self.identity = name
         self._window = window
 
-    def listing(self) -> Listing:
-        return Listing(max_input_tokens=self._window)
+    def info(self) -> ModelInfo:
+        return ModelInfo(max_input_tokens=self._window)
 
     def send(
         self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event

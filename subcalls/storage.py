@@ -18,9 +18,14 @@ from rlm_memory.errors import StoreError
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.endpoints import Endpoint
 
+_FORMAT = 1
+_DAY = 86_400
+_KEPT_DAYS = 30
+_SPEND = "spend"
+
 
 class Folder:
-    """Made once, at its first use. So work that outlives a purge cannot write anything back."""
+    """A folder of JSON Lines files. Once a purge has deleted it, this object writes no more."""
 
     def __init__(self, settings: Settings, name: str) -> None:
         self._settings = settings
@@ -43,7 +48,7 @@ class Folder:
         with contextlib.suppress(OSError):
             path = f"{self.path}/{name}"
             if self._identity() != self._made:
-                return  # It was purged, and other work has made it again.
+                return  # A purge deleted the folder, and later work made a new one.
             file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             try:
                 os.write(file, b"\n" + json.dumps(record).encode())
@@ -70,11 +75,6 @@ def read_records(file: Path) -> Iterator[dict[str, Any]]:
             with contextlib.suppress(ValueError):
                 if isinstance(record := json.loads(line), dict):
                     yield record
-
-
-_FORMAT = 1
-_DAY = 86_400
-_KEPT_DAYS = 30
 
 
 def digest(*parts: object) -> str:
@@ -145,12 +145,9 @@ def _expire(folder: Folder) -> None:
                 folder.remove(file.name)
 
 
-_NAME = "spend"
-
-
 class SpendLog:
     def __init__(self, settings: Settings) -> None:
-        self._folder = Folder(settings, _NAME)
+        self._folder = Folder(settings, _SPEND)
 
     def add(self, model: str, usage: Usage) -> None:
         now = clock.now()
@@ -169,7 +166,7 @@ def total_spend(settings: Settings, since: datetime | None = None) -> Usage:
     """All that this user's calls have used, with `by_model`."""
     start = int(since.timestamp()) if since else 0
     by_model: dict[str, Usage] = {}
-    for file in sorted((home.user_path(settings) / _NAME).glob("*.jsonl")):
+    for file in sorted((home.user_path(settings) / _SPEND).glob("*.jsonl")):
         for bill in read_records(file):
             with contextlib.suppress(KeyError, TypeError):
                 if bill["at"] >= start:

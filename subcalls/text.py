@@ -1,15 +1,11 @@
-"""Shapes text for prompts and logs, and keeps keys out of it."""
+"""Fills in prompts, marks data in them, and reads JSON out of replies."""
 
 import json
-import os
 import re
 from functools import cache
 from importlib.resources import files
 from string import Template
 from typing import Any
-from urllib.parse import unquote
-
-from rlm_memory.settings import Settings
 
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.S)
 _FENCED = re.compile(r"^```\w*[ \t]*\n(.*?)\n?```", re.S | re.M)
@@ -65,28 +61,3 @@ def json_in(reply: str) -> Any:
             return json.JSONDecoder().raw_decode(text, start.start())[0]
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
-
-
-_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S|IZER)|SECRET|PASSWORD|CREDENTIAL|AUTHORIZATION", re.I)
-_KEY_SHAPE = re.compile(r"\bsk-[\w*-]{6,}|(?<=Bearer )\S{6,}|(?<=://)[^/\s@]+(?=@)|(?<=key=)[\w-]+")
-# Placeholders such as "EMPTY" or "not-needed" are also ordinary words, which a reply must keep.
-_SHORTEST_IN_ERROR, _SHORTEST_IN_REPLY = 6, 12
-_MARK = "[redacted]"
-
-
-class Secrets:
-    def __init__(self, settings: Settings) -> None:
-        parameters = settings.calls.parameters
-        named = {**os.environ, **parameters, **parameters.get("extra_headers", {})}
-        values = {str(value) for name, value in named.items() if _SECRET_NAME.search(name)}
-        values |= {unquote(each) for each in _KEY_SHAPE.findall(settings.api_base or "")}
-        self._values = sorted((v for v in values if not v.startswith("/")), key=len, reverse=True)
-
-    def out_of_reply(self, text: str, shortest: int = _SHORTEST_IN_REPLY) -> str:
-        for value in self._values:
-            if len(value) >= shortest:
-                text = text.replace(value, _MARK)
-        return text
-
-    def out_of_error(self, text: str) -> str:
-        return _KEY_SHAPE.sub(_MARK, self.out_of_reply(text, _SHORTEST_IN_ERROR))

@@ -15,6 +15,7 @@ from rlm_memory.subcalls.text import clip
 Kind = Literal["ask", "child", "turn", "cell", "batch", "call"]
 Phase = Literal["start", "end"]
 
+_SHOWN_CALLS = 3
 _log = logging.getLogger(__name__)
 
 
@@ -131,9 +132,6 @@ class Span:
         if error is not None:
             self.result.setdefault("error", str(error) or type(error).__name__)
         self.trace.send("end", self, self.result)
-
-
-_SHOWN_CALLS = 3
 
 
 def label(step: Step, unfinished: str = "unfinished") -> str:

@@ -12,8 +12,8 @@ from rlm_memory import clock, home
 from rlm_memory.budget import Usage
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.settings import Settings
+from rlm_memory.subcalls.secrets import Secrets
 from rlm_memory.subcalls.storage import Folder
-from rlm_memory.subcalls.text import Secrets
 from rlm_memory.subcalls.trace import Event, Step, Tree
 
 FORMAT = 1

@@ -1,24 +1,24 @@
-"""A sandbox whose cells can make sub-calls."""
+"""A sandbox whose cells can make sub-calls, and the context in which those calls run."""
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from rlm_memory.errors import ModelError
+from rlm_memory.errors import BudgetExceededError, ModelError, RLMMemoryError, SandboxError
 from rlm_memory.repl import reference
-from rlm_memory.repl.host_function import HostCall
+from rlm_memory.repl.host_function import HostCall, HostFunction
 from rlm_memory.repl.result import CellResult
 from rlm_memory.repl.sandbox import Sandbox
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls.call_context import CallContext
-from rlm_memory.subcalls.caller import Caller, TreePosition
-from rlm_memory.subcalls.concurrency import start_thread
-from rlm_memory.subcalls.endpoints import NO_MODEL
-from rlm_memory.subcalls.functions import SubCalls
-from rlm_memory.subcalls.stop import POLL_SECONDS
+from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
+from rlm_memory.subcalls.concurrency import POLL_SECONDS, start_thread
+from rlm_memory.subcalls.endpoints import NO_MODEL, Endpoint
+from rlm_memory.subcalls.trace import Span
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -26,11 +26,21 @@ if TYPE_CHECKING:
 # Lets a cell whose sub-calls were refused at the deadline still store what it got.
 _GRACE_SECONDS = 2.5 * POLL_SECONDS
 _SETTLING_SECONDS = 2.0
+_LISTED_ITEMS, _LISTED_CAUSES = 8, 3
+
+SubCall = Callable[..., Any]
+"""A host function whose first parameter, `call`, is a `CallContext`."""
 
 
 class Workspace:
     def __init__(
-        self, store: "Store | None", settings: Settings, context: Any, *, read_only: bool
+        self,
+        store: "Store | None",
+        settings: Settings,
+        context: Any,
+        sub_calls: Sequence[SubCall],
+        *,
+        read_only: bool,
     ) -> None:
         self.store = store
         self.settings = settings
@@ -48,7 +58,8 @@ class Workspace:
         self._running: tuple[Caller, TreePosition] | None = None
         self._active = 0
         self._settled = threading.Condition()
-        self._functions = SubCalls(self._site).all()
+        self._sub_calls = sub_calls
+        self._functions = [self._bound(function) for function in sub_calls]
         self.sandbox = Sandbox(
             store,
             settings=settings,
@@ -83,13 +94,13 @@ class Workspace:
         return 0 if self.store is None else self.store.revision().purges
 
     def child(self, context: Any) -> "Workspace":
-        return Workspace(self.store, self.settings, context, read_only=True)
+        return Workspace(self.store, self.settings, context, self._sub_calls, read_only=True)
 
     def run(
         self,
         code: str,
         caller: Caller | None,
-        place: TreePosition,
+        position: TreePosition,
         *,
         supervised: bool = False,
         **options: Any,
@@ -100,10 +111,10 @@ class Workspace:
             if caller is None:
                 return self.sandbox.run(code, **options)
             with (
-                caller.trace.start("cell", place.parent, place.depth, code=code) as span,
-                self._supervision(caller, place) if supervised else nullcontext(),
+                caller.trace.start("cell", position.parent, position.depth, code=code) as span,
+                self._supervision(caller, position) if supervised else nullcontext(),
             ):
-                self._running = (caller, TreePosition(place.depth + 1, span, place.stop))
+                self._running = (caller, TreePosition(position.depth + 1, span, position.stop))
                 try:
                     result = self.sandbox.run(code, **options)
                 finally:
@@ -114,30 +125,33 @@ class Workspace:
                 span.result |= {"status": result.status, "output": result.text()}
             return result
 
-    @contextmanager
-    def _site(self, call: HostCall) -> Iterator[CallContext]:
-        if (running := self._running) is None:
-            raise ModelError(NO_MODEL)
-        caller, place = running
-        with self._settled:
-            self._active += 1
-        try:
-            stop = place.stop.also(call.cancelled)
-            yield CallContext(
-                self, caller, TreePosition(place.depth, place.parent, stop), call.notice
-            )
-        finally:
+    def _bound(self, function: SubCall) -> HostFunction:
+        """`function` as the sandbox calls it: within the running cell's budget and trace."""
+
+        @wraps(function)
+        def run(call: HostCall, /, *args: Any, **keywords: Any) -> Any:
+            if (running := self._running) is None:
+                raise ModelError(NO_MODEL)
+            caller, position = running
+            position = replace(position, stop=position.stop.also(call.cancelled))
             with self._settled:
-                self._active -= 1
-                self._settled.notify_all()
+                self._active += 1
+            try:
+                return function(CallContext(self, caller, position, call.notice), *args, **keywords)
+            finally:
+                with self._settled:
+                    self._active -= 1
+                    self._settled.notify_all()
+
+        return run
 
     @contextmanager
-    def _supervision(self, caller: Caller, place: TreePosition) -> Iterator[None]:
+    def _supervision(self, caller: Caller, position: TreePosition) -> Iterator[None]:
         done = threading.Event()
 
         def watch() -> None:
             while not done.wait(POLL_SECONDS):
-                if place.stop.is_set() or caller.ledger.seconds_left() < -_GRACE_SECONDS:
+                if position.stop.is_set() or caller.ledger.seconds_left() < -_GRACE_SECONDS:
                     self.sandbox.interrupt()
 
         watcher = start_thread(watch)
@@ -146,3 +160,68 @@ class Workspace:
         finally:
             done.set()
             watcher.join()
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """What a sub-call function is given. `position.depth` is one below that of its cell."""
+
+    workspace: Workspace
+    caller: Caller
+    position: TreePosition
+    notice: Callable[[str], None]
+
+    def endpoint(self, model: object) -> Endpoint:
+        """The model to call, if the budget allows a call this deep."""
+        deepest = self.caller.ledger.budget.max_depth
+        if self.position.depth > deepest:
+            message = f"sub-calls are not allowed here (max_depth {deepest}). Use plain code"
+            raise BudgetExceededError(message, "max_depth")
+        endpoint = self.caller.endpoints.pick(model)
+        self.caller.ledger.extend(endpoint.load())
+        return endpoint
+
+    def query(self, endpoint: Endpoint, prompt: str, sample: int = 0) -> str:
+        request = ModelRequest([{"role": "user", "content": prompt}], endpoint, sample)
+        reply = self.caller.call(request, self.position)
+        if reply.cut_off:
+            self.notice("A reply was cut off at the output limit (calls.max_output_tokens).")
+        return reply.text
+
+    @contextmanager
+    def batch(self, name: str, items: int, **data: Any) -> Iterator[tuple["CallContext", Span]]:
+        """A step that groups many calls. Within it, the same notice is given once."""
+        given: set[str] = set()
+
+        def notice(text: str) -> None:
+            if text not in given:
+                given.add(text)
+                self.notice(text)
+
+        parent, depth = self.position.parent, self.position.depth
+        with self.caller.trace.start(
+            "batch", parent, depth, name=name, items=items, **data
+        ) as span:
+            span.result["failed"] = 0
+            yield replace(self, position=replace(self.position, parent=span), notice=notice), span
+
+    def without_errors(
+        self, name: str, outcomes: Sequence[Any], labels: Sequence[Any], fate: str = "are None"
+    ) -> list[Any]:
+        """`outcomes` with None for each error, and a notice of which failed and why."""
+        self.position.stop.check()
+        causes: dict[str, list[Any]] = {}
+        for label, outcome in zip(labels, outcomes, strict=True):
+            if isinstance(outcome, SandboxError):
+                raise outcome
+            if isinstance(outcome, RLMMemoryError):
+                causes.setdefault(str(outcome), []).append(label)
+        if failed := sum(map(len, causes.values())):
+            if self.position.parent:
+                self.position.parent.result["failed"] = failed
+            lines = [f"{name}: {failed} of {len(outcomes)} items failed and {fate}."]
+            for cause, items in list(causes.items())[:_LISTED_CAUSES]:
+                listed = ", ".join(map(str, items[:_LISTED_ITEMS]))
+                lines.append(f"At {listed}{', ...' * (len(items) > _LISTED_ITEMS)}: {cause}.")
+            self.notice(" ".join(lines))
+        return [None if isinstance(each, RLMMemoryError) else each for each in outcomes]

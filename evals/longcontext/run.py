@@ -23,10 +23,10 @@ from rlm_memory.evals.longcontext.report.table import tables
 from rlm_memory.evals.longcontext.runner import Runner
 from rlm_memory.evals.longcontext.task import Case, Task
 from rlm_memory.settings import Settings
+from rlm_memory.subcalls.concurrency import Stop
 from rlm_memory.subcalls.endpoints import Endpoints, required
 from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.stop import Stop
-from rlm_memory.subcalls.text import Secrets
+from rlm_memory.subcalls.secrets import Secrets
 
 # These change how fast a run goes and not what it finds, so a run may resume with others.
 _PACE = ("concurrency", "retries", "timeout", "cache", "trajectories")

@@ -99,9 +99,7 @@ class CallSettings(Section):
     history_tokens: int = setting(24_000, "Size at which a loop compacts its history.", minimum=256)
     cache: bool = setting(True, "Keep valid replies on disk and reuse them.")
     trajectories: bool = setting(True, "Log each question as JSON Lines.")
-    repeat_requests: bool = setting(
-        True, "In a burst to an `openai/` model at an `http://` address, reuse litellm's request."
-    )
+    repeat_requests: bool = setting(True, "Has no effect. Accepted so that older files still load.")
     models: tuple[str, ...] = setting((), "More models that sandboxed code may name.")
     prices: Mapping[str, tuple[float, ...]] = setting(
         {}, "By model, dollars for a million tokens as `[input, output]`."

@@ -22,7 +22,7 @@ class Price:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ModelInfo:
     """What is known of a model before it is called."""
 
     price: Price | None = None
@@ -42,7 +42,7 @@ class Response:
 
 
 class AttemptError(Exception):
-    """One try failed. It never leaves this package: the caller retries or raises `ModelError`."""
+    """One try failed. `Caller` either tries again or raises `ModelError`."""
 
     def __init__(
         self, message: str, *, status: int | None = None, retry_after: float | None = None
@@ -52,7 +52,7 @@ class AttemptError(Exception):
         self.retry_after = retry_after
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         """Whether the same request may succeed later."""
         return self.status is None or self.status in (408, 409, 425, 429) or self.status >= 500
 
@@ -77,7 +77,7 @@ class Backend(Protocol):
     """Differs whenever the replies might. It is only ever hashed."""
     caps_output: bool
 
-    def listing(self) -> Listing: ...
+    def info(self) -> ModelInfo: ...
 
     def send(
         self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event

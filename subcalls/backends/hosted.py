@@ -14,17 +14,19 @@ from rlm_memory.settings import Settings
 from rlm_memory.settings.sections import CallSettings
 from rlm_memory.subcalls.backends.base import (
     AttemptError,
-    Listing,
+    ModelInfo,
     Price,
     Response,
     seconds_to_wait,
 )
-from rlm_memory.subcalls.backends.repeater import Repeater, connect, read_completion
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+_LONG_PRICE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
+_EMBEDDING_BATCH = 96  # The lowest limit among the large providers.
+_QUERY_SECONDS, _BATCH_SECONDS = 10, 120
 _importing = threading.Lock()
 
 
@@ -39,10 +41,6 @@ def load_litellm() -> Any:
         return litellm
 
 
-_LONG_PRICE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
-_connecting = threading.Lock()
-
-
 class HostedBackend:
     caps_output = True
 
@@ -50,13 +48,10 @@ class HostedBackend:
         self.name = name
         self._options = {"api_base": api_base, **calls.parameters}
         self._self_hosted = name.startswith("openai/") and str(api_base).startswith("http://")
-        self._may_repeat = calls.repeat_requests
-        self._repeater: Repeater | None = None
-        self._in_flight: set[threading.Event] = set()
         shaping = {key: value for key, value in self._options.items() if key != "api_key"}
         self.identity = json.dumps([name, shaping], sort_keys=True, default=str)
 
-    def listing(self) -> Listing:
+    def info(self) -> ModelInfo:
         # The table is read directly, because `get_model_info` asks some providers' servers.
         table = load_litellm().model_cost
         if self.name.startswith("openai/"):
@@ -71,7 +66,7 @@ class HostedBackend:
             for key in entry
             if (found := _LONG_PRICE.fullmatch(key)) and (price := _price(entry, found[1]))
         ]
-        return Listing(
+        return ModelInfo(
             _price(entry, ""),
             entry.get("max_input_tokens"),
             entry.get("max_output_tokens"),
@@ -81,27 +76,12 @@ class HostedBackend:
     def send(
         self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event
     ) -> Response:
-        self._in_flight.add(abandoned)
-        try:
-            if self._repeater and len(self._in_flight) > 1:
-                return self._repeater.send(messages, max_tokens, timeout)
-            return self._through_litellm(messages, max_tokens, timeout)
-        finally:
-            self._in_flight.discard(abandoned)
-
-    def _through_litellm(
-        self, messages: list[Message], max_tokens: int, timeout: float
-    ) -> Response:
         litellm = load_litellm()
         # Retries inside litellm or its clients would be calls that the budget never saw.
         options = {**self._options, "max_retries": 0, "num_retries": 0}
-        pool = None
         if self._self_hosted:
             key = options.get("api_key") or litellm.api_key or os.environ.get("OPENAI_API_KEY")
             options["api_key"] = key or "none"  # Such a server seldom wants one, but litellm does.
-            if self._may_repeat and not (litellm.callbacks or litellm.success_callback):
-                with _connecting:
-                    pool, options["client"] = connect(options["api_base"], options["api_key"])
         try:
             reply = litellm.completion(
                 model=self.name,
@@ -112,10 +92,21 @@ class HostedBackend:
             )
         except Exception as error:  # noqa: BLE001 - litellm lets its providers' own errors through.
             raise _failure(error) from None
-        response = read_completion(reply.model_dump())
-        if pool and not self._repeater:
-            self._repeater = Repeater.of_last_request(pool, messages)
-        return response
+        return _read_completion(reply.model_dump())
+
+
+def _read_completion(completion: Any) -> Response:
+    """From OpenAI's form, which litellm gives for every provider."""
+    try:
+        choice, usage = completion["choices"][0], completion.get("usage") or {}
+        text = choice["message"].get("content") or ""
+        counts = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+        if isinstance(text, str):
+            cut_off = choice.get("finish_reason") == "length"
+            return Response(text, counts if counts[0] else None, cut_off)
+    except (LookupError, TypeError, AttributeError, ValueError):
+        pass
+    raise AttemptError("the server's reply was not a chat completion")
 
 
 def _price(entry: Mapping[str, Any], suffix: str) -> Price | None:
@@ -136,10 +127,6 @@ def _failure(error: Exception) -> AttemptError:
     )
 
 
-_BATCH = 96  # The lowest limit among the large providers.
-_QUERY_SECONDS, _BATCH_SECONDS = 10, 120
-
-
 class HostedEmbedder:
     def __init__(self, model: str, api_base: str | None, dimensions: int | None) -> None:
         self.name = f"litellm:{model}:{dimensions or ''}"
@@ -152,10 +139,10 @@ class HostedEmbedder:
 
         rows: list[list[float]] = []
         try:
-            for start in range(0, len(texts), _BATCH):
+            for start in range(0, len(texts), _EMBEDDING_BATCH):
                 reply = load_litellm().embedding(
                     model=self._model,
-                    input=list(texts[start : start + _BATCH]),
+                    input=list(texts[start : start + _EMBEDDING_BATCH]),
                     timeout=_QUERY_SECONDS if query else _BATCH_SECONDS,
                     max_retries=0 if query else 2,
                     **self._options,

@@ -17,8 +17,24 @@ from typing import IO, Any
 
 from rlm_memory.errors import ConfigError
 from rlm_memory.models import Message
-from rlm_memory.subcalls.backends.base import AttemptError, Listing, Response
+from rlm_memory.subcalls.backends.base import AttemptError, ModelInfo, Response
 
+PREFIX = "cmd:"
+HOOKS_OFF = "RLM_MEMORY_NO_HOOKS"
+"""Set for the command, so that a client with our hooks installed does not capture our prompts."""
+
+PRESETS = {
+    # A client's own tools would be a way around the jail, so these arguments switch them off.
+    # Nor may it keep a transcript, which would hold memories that no purge could reach.
+    "claude": (
+        "--print",
+        "--tools=",
+        "--strict-mcp-config",
+        "--setting-sources=",
+        "--no-session-persistence",
+    ),
+}
+_LONGEST_REPLY = 8_000_000
 _identities: dict[int, str] = {}
 
 
@@ -30,8 +46,8 @@ class FunctionBackend:
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.identity = f"{self.name} {getattr(function, 'cache_key', None) or _identify(function)}"
 
-    def listing(self) -> Listing:
-        return Listing()
+    def info(self) -> ModelInfo:
+        return ModelInfo()
 
     def send(
         self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event
@@ -64,24 +80,6 @@ def _identify(function: object) -> str:
     return _identities.setdefault(id(owner), uuid.uuid4().hex)
 
 
-PREFIX = "cmd:"
-HOOKS_OFF = "RLM_MEMORY_NO_HOOKS"
-"""Set for the command, so that a client with our hooks installed does not capture our prompts."""
-
-PRESETS = {
-    # A client's own tools would be a way around the jail, so these arguments switch them off.
-    # Nor may it keep a transcript, which would hold memories that no purge could reach.
-    "claude": (
-        "--print",
-        "--tools=",
-        "--strict-mcp-config",
-        "--setting-sources=",
-        "--no-session-persistence",
-    ),
-}
-_LONGEST_REPLY = 8_000_000
-
-
 class CommandBackend:
     caps_output = False
 
@@ -91,8 +89,8 @@ class CommandBackend:
         self.name = PREFIX + Path(self._words[0]).name
         self.identity = shlex.join(self._words)
 
-    def listing(self) -> Listing:
-        return Listing()
+    def info(self) -> ModelInfo:
+        return ModelInfo()
 
     def send(
         self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rlm_memory import clock
 from rlm_memory.errors import (
@@ -19,7 +19,7 @@ from rlm_memory.repl.result import Final, Kept
 from rlm_memory.repl.wire.values import plain
 from rlm_memory.subcalls.caller import REPLY, Caller, ModelReply, ModelRequest, TreePosition
 from rlm_memory.subcalls.endpoints import prompt_tokens
-from rlm_memory.subcalls.ledger import Room
+from rlm_memory.subcalls.ledger import Allowance
 from rlm_memory.subcalls.loop.prompt import (
     TurnHistory,
     ending_with,
@@ -28,98 +28,23 @@ from rlm_memory.subcalls.loop.prompt import (
     task,
     what_is_left,
 )
-from rlm_memory.subcalls.loop.replies import ParsedReply, read_move
+from rlm_memory.subcalls.loop.replies import ParsedReply, parse_reply
 from rlm_memory.subcalls.schema import Schema
 from rlm_memory.subcalls.storage import Saved
 from rlm_memory.subcalls.text import prompt, tagged, without_thinking
+from rlm_memory.subcalls.workspace import Workspace
 from rlm_memory.tokens import count_tokens
 
-if TYPE_CHECKING:
-    from rlm_memory.subcalls.workspace import Workspace
-
+ANSWERED = "answered"
+_RESUMABLE = ("cancelled", "model_error")
 _HELD_SHARE = 0.25
 _HELD_INPUT, _HELD_OUTPUT, _HELD_SECONDS = 6000, 4000, 60.0
 _CLOSING_OUTPUT = 2000
 _DIGEST_SIZES = (12_000, 4000, 1200, 400)
 
 
-class Turns:
-    """`identity` tells this loop from the others in its run, and is the same in a rerun."""
-
-    def __init__(self, caller: Caller, place: TreePosition, identity: str) -> None:
-        self._caller = caller
-        self._place = place
-        self._identity = identity
-        self._keys: list[str] = []
-        self.endpoint = caller.roster.sub if place.depth else caller.roster.main
-
-    def next(self, history: TurnHistory, number: int) -> ModelReply:
-        caller, messages = self._caller, history.messages()
-        slot = f"{self._identity}/{number}"
-        # What is left differs in every run, so the key is made before that line is added.
-        request = ModelRequest(messages, self.endpoint, kind="turn")
-        key = slot + request.key
-        self._keys.append(key)
-        saved = caller.cache.load(self.endpoint, key).get(REPLY)
-        if saved and isinstance(saved.value, str):
-            reply = ModelReply(saved.value, False, round(saved.tokens), saved.cost)
-            return caller.reuse(request, self._place, reply, slot=slot)
-        turns = caller.ledger.budget.max_turns - number + 1
-        left = f"[Left: {what_is_left(caller.ledger.left(), turns)}]"
-        request = ModelRequest(ending_with(messages, left), self.endpoint, kind="turn")
-        reply = caller.send(request, self._place, slot=slot)
-        if not reply.cut_off and not read_move(reply.text).fault:
-            saved = Saved(reply.text, reply.tokens, reply.cost)
-            caller.cache.save(self.endpoint, key, {REPLY: saved})
-        return reply
-
-    def closing(self, history: TurnHistory, task: str, limit: str) -> ModelReply:
-        """The last call, with as much of the history as the budget can still carry."""
-        order = prompt("closing", limit=limit)
-        messages = ending_with(history.messages(), order)
-        for size in (*_DIGEST_SIZES, 0):
-            if self._affordable(messages):
-                break
-            seen = tagged("earlier_turns", history.digest(size))
-            messages = [
-                {"role": "system", "content": prompt("closing_system")},
-                {"role": "user", "content": f"{seen}\n\n{task}\n\n{order}"},
-            ]
-        request = ModelRequest(messages, self.endpoint, kind="turn", closing=not self._place.depth)
-        return self._caller.send(request, self._place, slot=f"{self._identity}/closing")
-
-    def hold_back(self) -> None:
-        """Keep one call, and the tokens, dollars and time for it, for the final answer."""
-        ledger = self._caller.ledger
-        left, price = ledger.left(), self.endpoint.quote(_HELD_INPUT).price
-        room = Room(
-            1,
-            min(_HELD_INPUT + _HELD_OUTPUT, left.tokens * _HELD_SHARE),
-            min(price.of(_HELD_INPUT, _HELD_OUTPUT), left.cost * _HELD_SHARE),
-            min(_HELD_SECONDS, left.seconds * _HELD_SHARE),
-        )
-        ledger.hold_back(room)
-
-    def forget(self) -> None:
-        """Drop the cached turns, so that asking again thinks again."""
-        for key in self._keys:
-            self._caller.cache.drop(self.endpoint, key)
-
-    def _affordable(self, messages: list[Message]) -> bool:
-        counted = prompt_tokens(messages)
-        quote = self.endpoint.quote(counted)
-        # The reply needs room too, though not at the price of all that the model has seen.
-        output = max(quote.least_output, min(_CLOSING_OUTPUT, quote.most_output, counted // 2))
-        fits = counted <= self.endpoint.max_input_tokens
-        return fits and self._caller.ledger.affords(quote, output)
-
-
-ANSWERED = "answered"
-_RESUMABLE = ("cancelled", "model_error")
-
-
 @dataclass(frozen=True)
-class Outcome:
+class LoopResult:
     final: Final | None
     stop_reason: str
     buffer: list[Kept]
@@ -131,9 +56,9 @@ class Loop:
 
     def __init__(
         self,
-        workspace: "Workspace",
+        workspace: Workspace,
         caller: Caller,
-        place: TreePosition,
+        position: TreePosition,
         question: str,
         *,
         schema: Schema | None = None,
@@ -141,20 +66,20 @@ class Loop:
     ) -> None:
         self._workspace = workspace
         self._caller = caller
-        self._place = place
+        self._position = position
         self._schema = schema
         self._task = task(question, schema)
-        self._turns = Turns(caller, place, identity)
+        self._turns = Turns(caller, position, identity)
         self._buffer: list[Kept] = []
         self._has_replied = False
         self._old_draft = self._draft() if workspace.is_used else None
         self.system = system_prompt(
-            workspace.names(sub_calls=place.depth < caller.ledger.budget.max_depth),
+            workspace.names(sub_calls=position.depth < caller.ledger.budget.max_depth),
             workspace.settings.repl.output_chars,
         )
 
-    def run(self) -> Outcome:
-        is_root = not self._place.depth
+    def run(self) -> LoopResult:
+        is_root = not self._position.depth
         if is_root:
             self._turns.hold_back()
         try:
@@ -183,58 +108,58 @@ class Loop:
                 f"the question and the instructions fill the model's {window:,} tokens "
                 "(calls.max_input_tokens). Pass long text as context, not in the question"
             )
-        limit = min(self._caller.roster.calls.history_tokens, spare * 2 // 3)
+        limit = min(self._caller.endpoints.calls.history_tokens, spare * 2 // 3)
         return TurnHistory(self.system, first, limit, describe)
 
-    def _run(self, history: TurnHistory) -> Outcome:
+    def _run(self, history: TurnHistory) -> LoopResult:
         limit = "max_turns"
         try:
             for number in range(1, self._caller.ledger.budget.max_turns + 1):
-                self._place.stop.check()
+                self._position.stop.check()
                 reply = self._turns.next(history, number)
                 self._has_replied = True
-                result = self._act(read_move(reply.text, cut_off=reply.cut_off))
+                result = self._act(parse_reply(reply.text, cut_off=reply.cut_off))
                 if isinstance(result, Final):
                     # An answer worked out while sub-calls were being refused may be partial.
-                    refused = None if self._place.depth else self._caller.ledger.refused
-                    return Outcome(result, refused or ANSWERED, self._buffer)
+                    refused = None if self._position.depth else self._caller.ledger.refused
+                    return LoopResult(result, refused or ANSWERED, self._buffer)
                 history.add(without_thinking(reply.text), result)
         except BudgetExceededError as error:
             limit = error.limit
         try:
-            final = self._last_word(self._turns.closing(history, self._task, limit))
+            final = self._closing_answer(self._turns.closing(history, self._task, limit))
         except BudgetExceededError:
             final = None
-        return Outcome(final, limit, self._buffer) if final else self._so_far(limit)
+        return LoopResult(final, limit, self._buffer) if final else self._so_far(limit)
 
-    def _act(self, move: ParsedReply) -> Final | str:
+    def _act(self, parsed: ParsedReply) -> Final | str:
         """The answer, or what to tell the model."""
-        if move.fault:
-            return prompt("nudge", fault=move.fault)
+        if parsed.fault:
+            return prompt("nudge", fault=parsed.fault)
         told: list[str] = []
-        for number, code in enumerate(move.cells, 1):
-            result = self._workspace.run(code, self._caller, self._place, supervised=True)
+        for number, code in enumerate(parsed.cells, 1):
+            result = self._workspace.run(code, self._caller, self._position, supervised=True)
             self._buffer += result.buffer
             told.append(tagged("output", result.text()))
             if result.final is not None:
                 return self._checked(result.final, told)
-            self._place.stop.check()
+            self._position.stop.check()
             if not result.ok:
-                skipped = number < len(move.cells) or move.final or move.variable
+                skipped = number < len(parsed.cells) or parsed.final or parsed.variable
                 return "\n".join(told + ["The rest of your message was skipped."] * bool(skipped))
-        if move.variable:
+        if parsed.variable:
             try:
-                return self._checked(self._workspace.sandbox.fetch(move.variable), told)
+                return self._checked(self._workspace.sandbox.fetch(parsed.variable), told)
             except SandboxError:
                 raise
             except RLMMemoryError as error:
                 told.append(f"FINAL_VAR failed: {error}")
-        elif move.final and move.cells:
+        elif parsed.final and parsed.cells:
             told.append(
                 "Your FINAL was ignored, as it came before this output. Finish now if it holds."
             )
-        elif move.final:
-            return self._checked(Final(move.final), told)
+        elif parsed.final:
+            return self._checked(Final(parsed.final), told)
         return "\n".join(told)
 
     def _checked(self, final: Final, told: list[str]) -> Final | str:
@@ -248,22 +173,22 @@ class Loop:
             shape = json.dumps(self._schema.json)
             return "\n".join([*told, f"That answer does not fit {shape}\n{error}\nFinish again."])
 
-    def _last_word(self, reply: ModelReply) -> Final | None:
-        move = read_move(reply.text, cut_off=reply.cut_off)
+    def _closing_answer(self, reply: ModelReply) -> Final | None:
+        parsed = parse_reply(reply.text, cut_off=reply.cut_off)
         prose = without_thinking(reply.text)
-        if move.fault and prose and not reply.cut_off and "```" not in prose:
-            move = ParsedReply(final=prose)
-        result = self._act(move)
-        if not isinstance(result, Final) and move.final:
-            result = self._checked(Final(move.final), [])
+        if parsed.fault and prose and not reply.cut_off and "```" not in prose:
+            parsed = ParsedReply(final=prose)
+        result = self._act(parsed)
+        if not isinstance(result, Final) and parsed.final:
+            result = self._checked(Final(parsed.final), [])
         return result if isinstance(result, Final) else None
 
-    def _so_far(self, reason: str, error: str | None = None) -> Outcome:
+    def _so_far(self, reason: str, error: str | None = None) -> LoopResult:
         draft, final = self._draft(), None
         if draft is not None and plain(draft) != plain(self._old_draft):
             checked = self._checked(Final(draft), [])
             final = checked if isinstance(checked, Final) else None
-        return Outcome(final, reason, self._buffer, error)
+        return LoopResult(final, reason, self._buffer, error)
 
     def _draft(self) -> Any:
         """What the model has put in `answer` without declaring it ready."""
@@ -273,3 +198,79 @@ class Loop:
                 value = value.get("content")
             return None if isinstance(value, str) and not value else value
         return None
+
+
+class Turns:
+    """A loop's own model calls, cached so that an interrupted run can resume.
+
+    `identity` tells this loop from the others in its run, and is the same in a rerun.
+    """
+
+    def __init__(self, caller: Caller, position: TreePosition, identity: str) -> None:
+        self._caller = caller
+        self._position = position
+        self._identity = identity
+        self._keys: list[str] = []
+        self.endpoint = caller.endpoints.sub if position.depth else caller.endpoints.main
+
+    def next(self, history: TurnHistory, number: int) -> ModelReply:
+        caller, messages = self._caller, history.messages()
+        slot = f"{self._identity}/{number}"
+        # What is left differs in every run, so the key is made before that line is added.
+        request = ModelRequest(messages, self.endpoint, kind="turn")
+        key = slot + request.key
+        self._keys.append(key)
+        saved = caller.cache.load(self.endpoint, key).get(REPLY)
+        if saved and isinstance(saved.value, str):
+            reply = ModelReply(saved.value, False, round(saved.tokens), saved.cost)
+            return caller.reuse(request, self._position, reply, slot=slot)
+        turns = caller.ledger.budget.max_turns - number + 1
+        left = f"[Left: {what_is_left(caller.ledger.left(), turns)}]"
+        request = ModelRequest(ending_with(messages, left), self.endpoint, kind="turn")
+        reply = caller.send(request, self._position, slot=slot)
+        if not reply.cut_off and not parse_reply(reply.text).fault:
+            saved = Saved(reply.text, reply.tokens, reply.cost)
+            caller.cache.save(self.endpoint, key, {REPLY: saved})
+        return reply
+
+    def closing(self, history: TurnHistory, task: str, limit: str) -> ModelReply:
+        """The last call, with as much of the history as the budget can still carry."""
+        order = prompt("closing", limit=limit)
+        messages = ending_with(history.messages(), order)
+        for size in (*_DIGEST_SIZES, 0):
+            if self._affordable(messages):
+                break
+            seen = tagged("earlier_turns", history.digest(size))
+            messages = [
+                {"role": "system", "content": prompt("closing_system")},
+                {"role": "user", "content": f"{seen}\n\n{task}\n\n{order}"},
+            ]
+        request = ModelRequest(
+            messages, self.endpoint, kind="turn", closing=not self._position.depth
+        )
+        return self._caller.send(request, self._position, slot=f"{self._identity}/closing")
+
+    def hold_back(self) -> None:
+        """Keep one call, and the tokens, dollars and time for it, for the final answer."""
+        ledger = self._caller.ledger
+        left, price = ledger.left(), self.endpoint.quote(_HELD_INPUT).price
+        room = Allowance(
+            1,
+            min(_HELD_INPUT + _HELD_OUTPUT, left.tokens * _HELD_SHARE),
+            min(price.of(_HELD_INPUT, _HELD_OUTPUT), left.cost * _HELD_SHARE),
+            min(_HELD_SECONDS, left.seconds * _HELD_SHARE),
+        )
+        ledger.hold_back(room)
+
+    def forget(self) -> None:
+        """Drop the cached turns, so that the same question is answered afresh."""
+        for key in self._keys:
+            self._caller.cache.drop(self.endpoint, key)
+
+    def _affordable(self, messages: list[Message]) -> bool:
+        counted = prompt_tokens(messages)
+        quote = self.endpoint.quote(counted)
+        # The reply needs room too, though not at the price of all that the model has seen.
+        output = max(quote.least_output, min(_CLOSING_OUTPUT, quote.most_output, counted // 2))
+        fits = counted <= self.endpoint.max_input_tokens
+        return fits and self._caller.ledger.affords(quote, output)

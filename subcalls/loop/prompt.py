@@ -13,12 +13,13 @@ from itertools import groupby
 
 from rlm_memory.models import Message
 from rlm_memory.repl.reference import Name
-from rlm_memory.subcalls.ledger import Room
+from rlm_memory.subcalls.ledger import Allowance
 from rlm_memory.subcalls.schema import Schema
 from rlm_memory.subcalls.text import clip, prompt, tagged
 from rlm_memory.tokens import count_tokens
 
 _EARLIER_QUESTIONS = 5
+_NOTE_CHARACTERS = 320
 
 
 def system_prompt(names: Sequence[Name], output_chars: int) -> str:
@@ -51,7 +52,7 @@ def task(question: str, schema: Schema | None) -> str:
     )
 
 
-def what_is_left(room: Room, turns: int | None = None) -> str:
+def what_is_left(room: Allowance, turns: int | None = None) -> str:
     amounts = [
         (math.inf if turns is None else turns, "{:,.0f} turns"),
         (room.calls, "{:,.0f} calls"),
@@ -65,9 +66,6 @@ def what_is_left(room: Room, turns: int | None = None) -> str:
 def ending_with(messages: list[Message], text: str) -> list[Message]:
     *rest, last = messages
     return [*rest, last | {"content": f"{last['content']}\n\n{text}"}]
-
-
-_NOTE_CHARACTERS = 320
 
 
 @dataclass(frozen=True)

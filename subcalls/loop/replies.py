@@ -32,7 +32,7 @@ class _Fence:
     """None if the fence never closes."""
 
 
-def read_move(reply: str, *, cut_off: bool = False) -> ParsedReply:
+def parse_reply(reply: str, *, cut_off: bool = False) -> ParsedReply:
     text = without_thinking(reply).replace("\r\n", "\n")
     fences = _fences(text)
     masked = text

@@ -35,7 +35,7 @@ class RowMapper:
         )
         self._table = digest(endpoint.name, self._prompt(rows="", again=""), sample)
 
-    def run(self, lines: Sequence[str], span: Span, place: TreePosition) -> list[Any]:
+    def run(self, lines: Sequence[str], span: Span, position: TreePosition) -> list[Any]:
         """A value for each line, or the error that it last met."""
         keys = {line: digest(line)[:20] for line in lines}
         saved = self._caller.cache.load(self._endpoint, self._table)
@@ -45,11 +45,11 @@ class RowMapper:
             reused = Usage(cache_hits=len(found), saved_tokens=round(tokens), saved_cost=cost)
             self._caller.charge(self._endpoint, span, reused)
         errors: dict[str, RLMMemoryError] = {}
-        for attempt in range(self._caller.roster.calls.retries + 2):
+        for attempt in range(self._caller.endpoints.calls.retries + 2):
             missing = [line for line in keys if line not in found and line not in errors]
             packs = self._packs(missing, attempt)
-            work = partial(self._ask, place=place, attempt=attempt)
-            outcomes = in_parallel(work, packs, self._caller.roster.calls.concurrency)
+            work = partial(self._ask, position=position, attempt=attempt)
+            outcomes = in_parallel(work, packs, self._caller.endpoints.calls.concurrency)
             for pack, outcome in zip(packs, outcomes, strict=True):
                 if isinstance(outcome, RLMMemoryError):
                     errors |= dict.fromkeys(pack, outcome)
@@ -65,11 +65,11 @@ class RowMapper:
         packs = full_packs(lines, int(tokens), max(1, _MOST_ROWS >> attempt))
         return [lines[pack.start : pack.stop] for pack in packs]
 
-    def _ask(self, pack: list[str], place: TreePosition, attempt: int) -> dict[str, Saved]:
+    def _ask(self, pack: list[str], position: TreePosition, attempt: int) -> dict[str, Saved]:
         again = f"This is try {attempt + 1}: earlier replies broke that form." if attempt else ""
         text = self._prompt(rows=block(pack), again=again)
         request = ModelRequest([{"role": "user", "content": text}], self._endpoint)
-        reply = self._caller.send(request, place)
+        reply = self._caller.send(request, position)
         values = read_values(reply.text, len(pack), self._schema, cut_off=reply.cut_off)
         share = max(1, len(values))
         found = {
@@ -87,14 +87,14 @@ def read_values(reply: str, count: int, schema: Schema, *, cut_off: bool = False
     if any(not 1 <= number <= count for number, _ in pairs):
         return {}  # It numbered the rows in its own way, so no number can be trusted.
     values: dict[int, Any] = {}
-    torn = set()
+    ambiguous = set()
     for number, raw in pairs[: -1 if cut_off else None]:
         with contextlib.suppress(ValueError):
             value = schema.read(raw)
             json.dumps(value, allow_nan=False)  # Python reads NaN as a number, and JSON does not.
             if values.setdefault(number, value) != value:
-                torn.add(number)
-    return {number: value for number, value in values.items() if number not in torn}
+                ambiguous.add(number)
+    return {number: value for number, value in values.items() if number not in ambiguous}
 
 
 def _pairs(reply: str, count: int) -> list[tuple[int, Any]]:

@@ -13,9 +13,11 @@ from rlm_memory.subcalls.text import as_data, json_in, prompt, without_thinking
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_VERDICTS = ("supported", "contradicted", "unknown")
+
 
 def reduce_rows(
-    caller: Caller, endpoint: Endpoint, rows: Rows, instruction: str, place: TreePosition
+    caller: Caller, endpoint: Endpoint, rows: Rows, instruction: str, position: TreePosition
 ) -> str:
     lines = rows.with_ids()
     size = pack_size(caller, endpoint)
@@ -25,7 +27,7 @@ def reduce_rows(
         name = "reduce" if len(packs) == 1 else "reduce_part"
         rows_text = block(lines[pack.start : pack.stop])
         text = prompt(name, instruction=instruction, source=source, rows=rows_text)
-        reply = caller.call(ModelRequest([{"role": "user", "content": text}], endpoint), place)
+        reply = caller.call(ModelRequest([{"role": "user", "content": text}], endpoint), position)
         if reply.cut_off:
             raise ModelError("a reply was cut off (calls.max_output_tokens). Ask for less")
         return without_thinking(reply.text)
@@ -42,31 +44,28 @@ def all_of(work: Callable[[Item], Result], packs: Sequence[Item], caller: Caller
     The packs that succeeded are cached, and a rerun pays only for the others.
     """
     results = []
-    for outcome in in_parallel(work, packs, caller.roster.calls.concurrency):
+    for outcome in in_parallel(work, packs, caller.endpoints.calls.concurrency):
         if isinstance(outcome, RLMMemoryError):
             raise outcome
         results.append(outcome)
     return results
 
 
-_VERDICTS = ("supported", "contradicted", "unknown")
-
-
 def verify_claim(
-    caller: Caller, endpoint: Endpoint, rows: Rows, claim: str, place: TreePosition
+    caller: Caller, endpoint: Endpoint, rows: Rows, claim: str, position: TreePosition
 ) -> dict[str, Any]:
     """Many rows are first narrowed to those that bear on the claim, which are judged together."""
 
-    def judge(places: Sequence[int]) -> dict[str, Any]:
-        if not places:
+    def judge(indexes: Sequence[int]) -> dict[str, Any]:
+        if not indexes:
             return {"verdict": "unknown", "reason": "No row bears on it.", "rows": []}
-        text = prompt("verify", claim=as_data(claim), rows=block(rows.lines[p] for p in places))
+        text = prompt("verify", claim=as_data(claim), rows=block(rows.lines[p] for p in indexes))
         request = ModelRequest(
             [{"role": "user", "content": text}],
             endpoint,
-            accept=lambda reply: _finding(reply, places) is not None,
+            accept=lambda reply: _finding(reply, indexes) is not None,
         )
-        return _finding(caller.call(request, place).text, places) or {}
+        return _finding(caller.call(request, position).text, indexes) or {}
 
     findings = all_of(judge, stable_packs(rows.lines, pack_size(caller, endpoint)), caller)
     finding = findings[0]
@@ -81,15 +80,15 @@ def verify_claim(
     }
 
 
-def _finding(reply: str, places: Sequence[int]) -> dict[str, Any] | None:
+def _finding(reply: str, indexes: Sequence[int]) -> dict[str, Any] | None:
     """None unless the reply is well formed and any verdict rests on rows that were shown."""
     try:
         value = json_in(reply)
         verdict, numbers = value["verdict"].casefold(), sorted({int(n) for n in value["rows"]})
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
         return None
-    shown = all(1 <= number <= len(places) for number in numbers)
+    shown = all(1 <= number <= len(indexes) for number in numbers)
     if verdict not in _VERDICTS or not shown or (verdict != "unknown" and not numbers):
         return None
     reason = str(value.get("reason", ""))
-    return {"verdict": verdict, "reason": reason, "rows": [places[n - 1] for n in numbers]}
+    return {"verdict": verdict, "reason": reason, "rows": [indexes[n - 1] for n in numbers]}

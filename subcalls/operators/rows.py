@@ -16,6 +16,7 @@ from rlm_memory.subcalls.text import as_data
 from rlm_memory.tokens import count_tokens
 
 _MEMORY_COLUMNS = {"id", "content", "created_at"}
+_NUMBERING_TOKENS = 3
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class Rows:
         gaps = not values or any(value is None for value in values)
         return pd.Series(values, index=self.source.index, dtype=object if gaps else None)
 
-    def chosen(self, places: list[int]) -> Any:
+    def chosen(self, indexes: list[int]) -> Any:
         if isinstance(self.source, list):
-            return [self.source[place] for place in places]
-        return self.source.iloc[places]
+            return [self.source[index] for index in indexes]
+        return self.source.iloc[indexes]
 
     def with_ids(self) -> list[str]:
         """The lines, for a reader that may cite them."""
@@ -96,21 +97,18 @@ def _shown(item: Any) -> Any:
     return plain(next(iter(item.values())) if len(item) == 1 else item)
 
 
-_NUMBERING_TOKENS = 3
-
-
 def pack_size(caller: Caller, endpoint: Endpoint) -> int:
-    return min(caller.roster.calls.pack_tokens, endpoint.max_input_tokens // 2)
+    return min(caller.endpoints.calls.pack_tokens, endpoint.max_input_tokens // 2)
 
 
 def full_packs(lines: Sequence[str], tokens: int, most: int, least: int = 1) -> list[range]:
     """As few packs as fit. One exceeds `tokens` only to reach `least` rows."""
     packs, start, used = [], 0, 0
-    for place, line in enumerate(lines):
+    for index, line in enumerate(lines):
         size = count_tokens(line) + _NUMBERING_TOKENS
-        if place - start >= most or (place - start >= least and used + size > tokens):
-            packs.append(range(start, place))
-            start, used = place, 0
+        if index - start >= most or (index - start >= least and used + size > tokens):
+            packs.append(range(start, index))
+            start, used = index, 0
         used += size
     return [*packs, range(start, len(lines))] if lines else []
 
@@ -126,7 +124,7 @@ def stable_packs(lines: Sequence[str], tokens: int) -> list[range]:
             packs.append(span)
             continue
         lowest = min(hashes[span.start + 1 : span.stop])
-        tied = [place for place in span[1:] if hashes[place] == lowest]
+        tied = [index for index in span[1:] if hashes[index] == lowest]
         cut = tied[len(tied) // 2]
         pending += [range(cut, span.stop), range(span.start, cut)]
     return packs

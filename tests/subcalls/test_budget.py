@@ -1,6 +1,5 @@
 import contextlib
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -152,7 +151,6 @@ rlm_query_batched([each['path'] for each in below], below)
 def check_random_tree(tree, budget, lengths):
     def script(messages):
         length = lengths[server.calls % len(lengths)]
-        time.sleep(length % 7 / 1000)
         if length % 5 == 4:
             return HttpFailure(503, headers={"Retry-After": "0"})
         if messages[0]["role"] != "system":

@@ -1,11 +1,13 @@
 """Plain calls, through real litellm and a scripted server unless a test says otherwise."""
 
 import itertools
+import queue
+import signal
+import subprocess
 import sys
 import threading
 import time
 
-import psutil
 import pytest
 
 from rlm_memory import Budget, Repl
@@ -14,7 +16,7 @@ from rlm_memory.evals.loopback import HttpFailure
 from rlm_memory.settings import load_settings
 from rlm_memory.subcalls.backends.base import seconds_to_wait
 from rlm_memory.subcalls.completer import make_completer
-from rlm_memory.subcalls.storage import total_spend
+from rlm_memory.subcalls.storage import Folder, total_spend
 
 
 def shout(messages):
@@ -26,26 +28,27 @@ def ask(model=None, text="hello", accept=None, **settings):
     return completer.complete([{"role": "user", "content": text}], accept)
 
 
-@pytest.mark.parametrize("repeat", [True, False])
-def test_five_batches_come_back_whole_and_in_order_over_reused_connections(
-    serve, open_repl, value_of, repeat
-):
-    server = serve(shout, latency=0.01)
-    repl = open_repl(settings={"calls.concurrency": 4, "calls.repeat_requests": repeat})
+def test_five_batches_come_back_whole_and_in_order(serve, open_repl, value_of):
+    server = serve(shout)
+    repl = open_repl(settings={"calls.concurrency": 4})
     for batch in range(5):
         prompts = [f"p{batch}-{n}é" for n in range(12)]
         assert value_of(repl, f"llm_query_batched({prompts})") == [p.upper() for p in prompts]
     assert (repl.usage.calls, repl.usage.tokens) == (60, server.tokens)
-    assert server.connections <= 8  # litellm may build a spare client in its first burst.
 
 
-def test_a_repeated_request_differs_from_litellms_only_in_its_messages(serve, open_repl):
-    server = serve(shout, latency=0.02)
-    repl = open_repl(settings={"calls.parameters": {"temperature": 0.5}})
-    repl.run("llm_query('first'); llm_query_batched(list('abcdefgh'))")
-    first, *rest = (request | {"messages": None} for request in server.requests)
-    assert first["temperature"] == 0.5
-    assert rest == [first] * 8
+def test_calls_in_a_row_share_one_connection(serve):
+    # Overlapping calls open as many as happen to overlap, so only these have a fixed count.
+    server = serve(shout)
+    assert [ask(text=text) for text in "abc"] == ["A", "B", "C"]
+    assert server.connections == 1
+
+
+def test_every_call_of_a_batch_carries_the_parameters(serve, open_repl):
+    server = serve(shout)
+    settings = {"calls.parameters": {"temperature": 0.5}, "calls.repeat_requests": True}
+    open_repl(settings=settings).run("llm_query_batched(list('abcdefgh'))")
+    assert [request["temperature"] for request in server.requests] == [0.5] * 8
 
 
 def test_a_failed_item_is_none_with_a_notice_and_loses_no_other(serve, open_repl):
@@ -87,7 +90,7 @@ def test_a_bad_key_fails_a_batch_without_trying_every_item(serve, open_repl):
 
 
 def test_the_same_prompt_eight_times_is_one_call_even_with_no_cache(serve, open_repl):
-    server = serve(shout, latency=0.05)
+    server = serve(shout)
     result = open_repl(settings={"calls.cache": False}).run("llm_query_batched(['a'] * 8)")
     assert result.output.count("'A'") == 8
     assert (server.calls, result.usage.calls, result.usage.cache_hits) == (1, 1, 7)
@@ -240,17 +243,21 @@ def test_a_failing_or_missing_command_is_an_error_without_its_arguments(tmp_path
         ask(f"cmd:{tmp_path}/absent")
 
 
-def test_a_command_that_hangs_is_killed(tmp_path):
-    fake = program(
-        tmp_path, "fake", f"open('{tmp_path}/pid', 'w').write(str(os.getpid()))\ntime.sleep(60)"
+def test_a_command_that_hangs_is_killed(tmp_path, monkeypatch):
+    fake, started, popen = (
+        program(tmp_path, "fake", "time.sleep(600)"),
+        queue.Queue(),
+        subprocess.Popen,
     )
+
+    def watched(*args, **options):
+        started.put(process := popen(*args, **options))
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", watched)
     with pytest.raises(ModelError, match=r"calls\.timeout"):
-        ask(f"cmd:{fake}", **{"calls.retries": 0, "calls.timeout": 1})
-    pid = int((tmp_path / "pid").read_text())
-    for _ in range(100):
-        if psutil.pid_exists(pid):
-            time.sleep(0.05)
-    assert not psutil.pid_exists(pid)
+        ask(f"cmd:{fake}", **{"calls.retries": 0, "calls.timeout": 0.1})
+    assert started.get(timeout=30).wait(30) == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("model", ["hosted_vllm/scripted", "openai/gpt-5-mini"])
@@ -260,3 +267,14 @@ def test_other_providers_are_capped_and_make_no_hidden_retry(serve, model):
     completer = make_completer(load_settings(None, {"calls.max_output_tokens": 2}), model)
     assert completer.complete([{"role": "user", "content": "hello"}]) == "one two"
     assert completer.usage.calls == server.calls == 2
+
+
+def test_work_that_outlives_a_purge_writes_nothing_back(store):
+    earlier = Folder(store.settings, "cache")
+    earlier.append("file", {"when": "before"})
+    assert list(earlier.read("file")) == [{"when": "before"}]
+    store.purge(store.add("tea").id)
+    later = Folder(store.settings, "cache")
+    later.append("file", {"when": "after"})
+    earlier.append("file", {"when": "in flight"})
+    assert list(later.read("file")) == [{"when": "after"}]

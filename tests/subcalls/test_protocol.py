@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlm_memory.subcalls.loop.replies import ParsedReply, read_move
+from rlm_memory.subcalls.loop.replies import ParsedReply, parse_reply
 
 
 @pytest.mark.parametrize(
-    ("reply", "move"),
+    ("reply", "parsed"),
     [
         ("```repl\nx = 1\n```", ParsedReply(("x = 1",))),
         ("Look:\r\n```Python\r\nx = 1\r\n```\r\nthen\n```py\ny\n```", ParsedReply(("x = 1", "y"))),
@@ -32,8 +32,8 @@ from rlm_memory.subcalls.loop.replies import ParsedReply, read_move
         ("<think>FINAL(no)\n</think>FINAL(yes)", ParsedReply(final="yes")),
     ],
 )
-def test_a_reply_is_read_as_it_was_meant(reply, move):
-    assert read_move(reply) == move
+def test_a_reply_is_read_as_it_was_meant(reply, parsed):
+    assert parse_reply(reply) == parsed
 
 
 @pytest.mark.parametrize(
@@ -48,14 +48,14 @@ def test_a_reply_is_read_as_it_was_meant(reply, move):
     ],
 )
 def test_a_reply_with_nothing_to_act_on_has_a_fault(reply):
-    assert read_move(reply).fault
+    assert parse_reply(reply).fault
 
 
 def test_a_cut_off_reply_never_finishes():
-    assert "cut off" in read_move("FINAL(tea (green)", cut_off=True).fault
+    assert "cut off" in parse_reply("FINAL(tea (green)", cut_off=True).fault
 
 
 @given(st.lists(st.sampled_from(["```", "repl", "\n", "FINAL(", ")", "x", "'''", " ", "\0", "("])))
 def test_any_reply_gives_either_something_to_do_or_a_fault(pieces):
-    move = read_move("".join(pieces))
-    assert bool(move.fault) != bool(move.cells or move.final or move.variable)
+    parsed = parse_reply("".join(pieces))
+    assert bool(parsed.fault) != bool(parsed.cells or parsed.final or parsed.variable)

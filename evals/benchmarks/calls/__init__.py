@@ -61,9 +61,6 @@ def _batches(calls: int, repeats: int) -> Iterator[Figure]:
         yield Figure(f"{calls} calls, {_CONCURRENCY} at a time", seconds, "s")
         yield Figure("The same, over the floor", seconds / floor, "x", at_most=1.15)
         yield Figure(f"Replies lost in {repeats} batches", lost, at_most=0)
-        with _repl(server, repeat_requests=False) as repl:
-            seconds, _ = _timed(lambda prompts: _ours(repl, prompts), calls, 1)
-        yield Figure("With calls.repeat_requests off, over the floor", seconds / floor, "x")
         if find_spec("rlm") is None:
             print("rlms is not installed, so it is left out: pip install rlms", file=sys.stderr)
             return

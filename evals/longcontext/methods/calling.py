@@ -7,8 +7,8 @@ from rlm_memory import __version__, clock
 from rlm_memory.errors import BudgetExceededError, CancelledError, InputError, ModelError
 from rlm_memory.evals.longcontext.methods.base import CANCELLED, DOES_NOT_FIT, ERROR, Attempt, Setup
 from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
+from rlm_memory.subcalls.concurrency import Stop
 from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.stop import Stop
 from rlm_memory.subcalls.text import without_thinking
 from rlm_memory.subcalls.trace import Trace
 from rlm_memory.subcalls.trajectory import FORMAT, TrajectoryWriter
@@ -26,7 +26,7 @@ class Calls:
     def ask(
         self, prompt: str, accept: Callable[[str], bool] | None = None, *, sub: bool = False
     ) -> str:
-        roster = self._caller.roster
+        roster = self._caller.endpoints
         messages = [{"role": "user", "content": prompt}]
         request = ModelRequest(messages, roster.sub if sub else roster.main, accept=accept)
         try:

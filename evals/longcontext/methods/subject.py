@@ -11,7 +11,7 @@ from rlm_memory import MemoryStore
 from rlm_memory.errors import EmbedderError
 from rlm_memory.evals.longcontext.material import Material, Record
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls.stop import Stop
+from rlm_memory.subcalls.concurrency import Stop
 
 
 class Subject:
