@@ -148,6 +148,13 @@ def follow(store: "Store", stop: threading.Event | None = None) -> Iterator[Scan
         reported = summary.problems
 
 
+def set_watched(store: "Store", folders: list[str], *, watched: bool) -> None:
+    """Start or stop watching all of the folders, or if one is refused, none."""
+    with store.db.writing():
+        for folder in folders:
+            (watch if watched else unwatch)(store, folder)
+
+
 def _absolute(folder: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(Path(folder).expanduser()))
 

@@ -20,9 +20,9 @@ from rlm_memory import MemoryStore
 from rlm_memory.errors import StoreError
 from rlm_memory.evals import corpus
 from rlm_memory.evals.figures import Figure, percentile
-from rlm_memory.harness_bridges.adapter import failures
-from rlm_memory.harness_bridges.adapter.residence import Residence
-from rlm_memory.harness_bridges.install.launch import command_for
+from rlm_memory.harness_bridges import failures
+from rlm_memory.harness_bridges.background import BackgroundService
+from rlm_memory.harness_bridges.installing import command_for
 from rlm_memory.harness_bridges.tools import Toolbox
 
 _TARGET_MS = 300
@@ -88,7 +88,7 @@ def _fill(store: MemoryStore, folder: Path, count: int) -> None:
 
 @contextmanager
 def _resident(store: MemoryStore) -> Iterator[None]:
-    with closing(Residence(Toolbox(store), answer_hooks=True, maintain=False)) as residence:
+    with closing(BackgroundService(Toolbox(store), answer_hooks=True, maintain=False)) as residence:
         residence.warm.wait()
         yield
 

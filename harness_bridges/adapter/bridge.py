@@ -2,24 +2,94 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from rlm_memory.env.context.assembly import LineBudget
 from rlm_memory.env.lifecycle import liveness
-from rlm_memory.harness_bridges.adapter import failures
+from rlm_memory.env.lines import quote
+from rlm_memory.harness_bridges import failures
 from rlm_memory.harness_bridges.adapter.consent import Consent
-from rlm_memory.harness_bridges.adapter.conversation import Conversation, editing_notes, prune_notes
-from rlm_memory.harness_bridges.adapter.injection import Injection
+from rlm_memory.harness_bridges.adapter.conversation import (
+    Conversation,
+    HookState,
+    editing_state,
+    prune_states,
+)
 
 if TYPE_CHECKING:
-    from rlm_memory.harness_bridges.adapter.residence import Residence
+    from rlm_memory import MemoryStore
+    from rlm_memory.env.lifecycle.waking import Recovery
+    from rlm_memory.harness_bridges.background import BackgroundService
     from rlm_memory.harness_bridges.tools import Toolbox
-    from rlm_memory.memory_store import MemoryStore
 
 HOST_CAP = 10_000
 """Characters of injected context that every known host passes on whole."""
+
+
+_LAST_TURNS, _WIDTH = 6, 400
+
+
+@dataclass
+class Injection:
+    """All that one hook injects. `room` is in characters; `fast` loads no model or tokenizer."""
+
+    store: "MemoryStore"
+    conversation: Conversation
+    state: HookState
+    room: int
+    fast: bool
+    text: str = ""
+
+    @property
+    def project(self) -> str:
+        """Outside any project it is empty, which admits only the memories that have none."""
+        return self.conversation.project or ""
+
+    def add_recovery(self, died: "Recovery") -> None:
+        """What a session that died was doing. It may take a third of the room."""
+        left = [*([died.state] if died.state else []), *died.turns[-_LAST_TURNS:]]
+        block, shown = LineBudget(self._budget // 3, self.room // 3, exact=not self.fast), []
+        for memory in left:
+            own = memory.session_id == died.session_id
+            allowed = own and memory.trusted and memory.project in (self.project, None)
+            line = quote(memory, _WIDTH, "from a session that ended abruptly")
+            if allowed and memory.id not in self.state.shown and block.add(line):
+                shown.append(memory.id)
+        self._add(block.text, shown)
+
+    def add_context(self, prompt: str | None = None, profile: str = "default") -> None:
+        """What `prompt` calls for, or without one, what any task here would want."""
+        if not self.room:
+            return
+        session, since = self.conversation.session_id, self.state.window_from
+        visible = [] if since is None else self.store.recall(session_id=session, since=since)
+        context = self.store.context(
+            prompt,
+            budget=self._budget,
+            max_chars=self.room,
+            profile=profile,
+            project=self.project,
+            exclude=[*self.state.shown, *(turn.id for turn in visible if turn.trusted)],
+            exclude_sessions=[session] if since is None else [],
+            relevant_only=prompt is not None,
+            fast=self.fast,
+        )
+        self._add(context.text, [item.id for item in context.items])
+
+    @property
+    def _budget(self) -> int:
+        """The tokens left, counting each byte so far as a token, which never underestimates."""
+        return max(0, self.store.settings.lifecycle.context_tokens - len(self.text.encode()))
+
+    def _add(self, block: str, ids: Sequence[str]) -> None:
+        if block:
+            self.text = f"{self.text}\n{block}" if self.text else block
+            self.room = max(0, self.room - len(block.encode("utf-16-le")) // 2 - 1)
+            self.state.shown += ids
 
 
 class Bridge:
@@ -47,11 +117,13 @@ class Bridge:
         self._settings = store.settings
         self._read_only, self._prefix, self._max_chars = read_only, prefix, max_chars
         self._extractions: list[threading.Thread] = []
-        self._residence: Residence | None = None
+        self._service: BackgroundService | None = None
         if resident:
-            from rlm_memory.harness_bridges.adapter import residence
+            from rlm_memory.harness_bridges import background
 
-            self._residence = residence.Residence(self.tools, answer_hooks=False, maintain=True)
+            self._service = background.BackgroundService(
+                store, lambda: self.tools.idle_seconds, maintain=True
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -60,8 +132,8 @@ class Bridge:
         self.close()
 
     def close(self) -> None:
-        if self._residence:
-            self._residence.close()
+        if self._service:
+            self._service.close()
         for thread in self._extractions:
             thread.join()
         if "tools" in vars(self):
@@ -75,8 +147,8 @@ class Bridge:
 
     def wait_until_warm(self) -> None:
         """Until then, a resident bridge recalls by keyword and does not keep a turn waiting."""
-        if self._residence:
-            self._residence.warm.wait()
+        if self._service:
+            self._service.warm.wait()
 
     def session_start(self, conversation: Conversation, *, resumed: bool = False) -> str:
         """`resumed` says that the model still sees the conversation, and what was injected."""
@@ -86,13 +158,13 @@ class Bridge:
         """Starts the session too, for hosts that have no event for that."""
 
         def fill(into: Injection) -> None:
-            if into.notes.started:
+            if into.state.started:
                 liveness.heartbeat(
                     self.store, conversation.session_id, project=conversation.project, pid=self._pid
                 )
             if text.strip():
                 into.add_context(text)
-            if not into.notes.started:
+            if not into.state.started:
                 self._open(into, resumed=True)
 
         return self._inject("prompt", conversation, fill)
@@ -102,8 +174,7 @@ class Bridge:
     ) -> bool:
         """False if the turns could not be saved. With `rest`, the session counts as closed until
         its next prompt, as suits a host that may never say that it has ended."""
-        from rlm_memory.harness_bridges.adapter.capture import capture
-        from rlm_memory.harness_bridges.adapter.messages import turns
+        from rlm_memory.harness_bridges.adapter.capture import capture, turns
 
         if _switched_off():
             return False
@@ -131,7 +202,7 @@ class Bridge:
         """For a host that has dropped what was injected, and still has the turns."""
 
         def fill(into: Injection) -> None:
-            into.notes.shown = []
+            into.state.shown = []
             self._open(into, resumed=True)
 
         return self._inject("recall_again", conversation, fill)
@@ -158,7 +229,7 @@ class Bridge:
                 self._start_extraction(session, last)
 
     def _start_extraction(self, session_id: str, last: bool) -> None:
-        """The last one is a sleep, which also leaves a handoff and needs no model for that."""
+        """A session's `last` extraction is a `sleep`, which leaves a handoff even with no model."""
 
         def work() -> None:
             with self._guarded("extraction"):
@@ -172,10 +243,10 @@ class Bridge:
         from rlm_memory.env.lifecycle.waking import wake
 
         session = into.conversation.session_id
-        prune_notes(self._settings)
-        if not resumed and into.notes.started:
+        prune_states(self._settings)
+        if not resumed and into.state.started:
             self._clear_window(into)
-        into.notes.started = True
+        into.state.started = True
         waking = wake(
             self.store,
             session,
@@ -191,7 +262,7 @@ class Bridge:
         into.add_context()
 
     def _clear_window(self, into: Injection) -> None:
-        into.notes.shown, into.notes.window_from = [], self.store.clock().timestamp()
+        into.state.shown, into.state.window_from = [], self.store.clock().timestamp()
 
     def _inject(
         self, hook: str, conversation: Conversation, fill: Callable[[Injection], None]
@@ -200,9 +271,9 @@ class Bridge:
             if _switched_off() or Consent.load(self._settings).excludes(conversation):
                 return ""
             room = self._max_chars if self._settings.bridges.inject else 0
-            fast = not (self._residence and self._residence.warm.is_set())
-            with editing_notes(self._settings, conversation.session_id) as notes:
-                fill(into := Injection(self.store, conversation, notes, room, fast))
+            fast = not (self._service and self._service.warm.is_set())
+            with editing_state(self._settings, conversation.session_id) as state:
+                fill(into := Injection(self.store, conversation, state, room, fast))
             return into.text
         return ""
 
@@ -215,5 +286,5 @@ class Bridge:
 
 
 def _switched_off() -> bool:
-    """Set for a command-line model that we started, whose turns are our own sub-calls."""
+    """We set this when a coding client answers our sub-calls, so that those are not captured."""
     return bool(os.environ.get("RLM_MEMORY_NO_HOOKS"))

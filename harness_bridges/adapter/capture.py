@@ -1,16 +1,28 @@
-"""Saves a conversation's turns, each of them once."""
+"""Reads chat messages, in OpenAI's form or Anthropic's, and saves each turn once."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
+from rlm_memory import MemoryStore
+from rlm_memory.env.capturing import new_origins, skip_origins
+from rlm_memory.env.importing.formats.agent_turns import INJECTED, is_memory_tool, turn
+from rlm_memory.env.importing.items import Repeats, digest
+from rlm_memory.env.importing.shapes import (
+    as_dict,
+    as_list,
+    as_name,
+    as_text,
+    block_text,
+    present,
+    without_elements,
+)
+from rlm_memory.env.lines import cut_middle
 from rlm_memory.env.records import MAX_CONTENT
 from rlm_memory.env.redaction import redact
-from rlm_memory.env.sql import bridges
 from rlm_memory.harness_bridges.adapter.consent import Consent
 from rlm_memory.harness_bridges.adapter.conversation import Conversation
-from rlm_memory.harness_bridges.tools.showing import shortened
-from rlm_memory.memory_store import MemoryStore
 
 Turn = Mapping[str, Any]
 """A record for `add_many`, with a `role` and an `origin`."""
@@ -21,16 +33,15 @@ _BATCH = 200
 
 
 def capture(store: MemoryStore, conversation: Conversation, turns: Iterable[Turn]) -> None:
-    """In batches, so that a hook which runs out of time on a long history has still gained."""
-    user = store.settings.user
-    with store.db.reading() as connection:
-        new = [turn for turn in turns if bridges.is_new(connection, user, turn["origin"])]
+    """Commits in batches, so a hook that times out on a long history keeps what it saved."""
+    given = list(turns)
+    unseen = new_origins(store, (turn["origin"] for turn in given))
+    new = [turn for turn in given if turn["origin"] in unseen]
     if not new:
         return
     consent = Consent.load(store.settings)
     if not consent.capturing or consent.excludes(conversation):
-        with store.db.writing() as connection:
-            bridges.skip(connection, user, (turn["origin"] for turn in new))
+        skip_origins(store, unseen)
         return
     allowed = [turn for turn in new if _allowed(consent, turn)]
     for start in range(0, len(allowed), _BATCH):
@@ -53,8 +64,57 @@ def _record(store: MemoryStore, conversation: Conversation, turn: Turn) -> dict[
     limit = store.settings.bridges.tool_result_chars if tool else MAX_CONTENT
     if len(text) > limit + 2 * _MARGIN:
         ends = limit + _MARGIN
-        content = shortened(f"{redact(text[:ends])}\n{redact(text[-ends:])}", limit, len(text))
+        content = cut_middle(f"{redact(text[:ends])}\n{redact(text[-ends:])}", limit, len(text))
     else:
-        content = shortened(redact(text), limit)
-    place = {"session_id": conversation.session_id, "project": conversation.project}
-    return {**place, **turn, "content": content}
+        content = cut_middle(redact(text), limit)
+    scope = {"session_id": conversation.session_id, "project": conversation.project}
+    return {**scope, **turn, "content": content}
+
+
+_INJECTED = re.compile(rf"<({INJECTED})(?=[\s>])")
+
+
+def turns(messages: Iterable[Any], session_id: str, source: str) -> Iterator[dict[str, Any]]:
+    """A message is known again by its `id`, or else by its text and the prompt that it follows.
+
+    One that has an `origin` is a turn already, from a transcript's reader.
+    """
+    tools: dict[str, str] = {}
+    repeats, prompt = Repeats(), ""
+    for each in messages:
+        message = dict(each) if isinstance(each, Mapping) else each.model_dump()
+        if "origin" in message:
+            yield message
+            continue
+        for role, said, call in _parts(message, tools):
+            text = without_elements(said, _INJECTED).strip()
+            tool = tools.get(call, as_text(message.get("name"))) if role == "tool" else ""
+            if not text or is_memory_tool(tool):
+                continue
+            prompt = digest(text) if role == "user" else prompt
+            identity = digest(session_id, as_name(message.get("id")) or call or prompt, role, text)
+            yield turn(
+                text,
+                role,
+                speaker=as_name(message.get("name")) if role == "user" else None,
+                source=source,
+                origin=repeats.numbered(f"{source}:{identity}"),
+                metadata=present(tool=tool),
+            )
+
+
+def _parts(message: dict[str, Any], tools: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Role, text and tool call. `tools` collects the calls' names, for the results that follow."""
+    role = message.get("role")
+    content = message.get("content")
+    if isinstance(content, list):
+        content = [b.model_dump() if hasattr(b, "model_dump") else b for b in content]
+    for call in map(as_dict, as_list(message.get("tool_calls"))):
+        tools[as_name(call.get("id"))] = as_text(as_dict(call.get("function", call)).get("name"))
+    for block in map(as_dict, as_list(content)):
+        if block.get("type") == "tool_use":
+            tools[as_name(block.get("id"))] = as_text(block.get("name"))
+        elif block.get("type") == "tool_result":
+            yield "tool", block_text(block.get("content")), as_name(block.get("tool_use_id"))
+    if role in ("user", "assistant", "tool"):
+        yield role, block_text(content), as_name(message.get("tool_call_id"))

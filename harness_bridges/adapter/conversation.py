@@ -31,8 +31,8 @@ class Conversation:
 
 
 @dataclass
-class Notes:
-    """Losing them costs only a repeated injection and a transcript read again."""
+class HookState:
+    """Kept between hooks. Losing it only repeats an injection and the reading of a transcript."""
 
     shown: list[str] = field(default_factory=list)
     """What was injected and is still in the model's window."""
@@ -43,30 +43,30 @@ class Notes:
     started: bool = False
 
 
-def read_notes(settings: Settings, session_id: str) -> Notes:
+def read_state(settings: Settings, session_id: str) -> HookState:
     try:
-        return Notes(**json.loads(_notes_path(settings, session_id).read_bytes()))
+        return HookState(**json.loads(_state_path(settings, session_id).read_bytes()))
     except (OSError, ValueError, TypeError):
-        return Notes()
+        return HookState()
 
 
 @contextmanager
-def editing_notes(settings: Settings, session_id: str) -> Iterator[Notes]:
-    """In a file and not the database, so that recall never waits for a writer."""
-    notes = read_notes(settings, session_id)
-    before = asdict(notes)
-    yield notes
-    if asdict(notes) != before:
-        write_whole(_notes_path(settings, session_id), json.dumps(asdict(notes)))
+def editing_state(settings: Settings, session_id: str) -> Iterator[HookState]:
+    """The state is in a file, not the database, so that a hook never waits for a writer."""
+    state = read_state(settings, session_id)
+    before = asdict(state)
+    yield state
+    if asdict(state) != before:
+        write_whole(_state_path(settings, session_id), json.dumps(asdict(state)))
 
 
-def prune_notes(settings: Settings) -> None:
+def prune_states(settings: Settings) -> None:
     for path in (user_path(settings) / "conversations").glob("*.json"):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
                 path.unlink()
 
 
-def _notes_path(settings: Settings, session_id: str) -> Path:
+def _state_path(settings: Settings, session_id: str) -> Path:
     name = hashlib.sha256(session_id.encode(errors="replace")).hexdigest()[:24]
     return user_path(settings) / "conversations" / f"{name}.json"

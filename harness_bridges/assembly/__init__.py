@@ -1,1 +1,0 @@
-"""Puts the public store, REPL and RLM together from the configuration."""

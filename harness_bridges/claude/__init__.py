@@ -12,7 +12,7 @@ def __getattr__(name: str) -> Any:
     # Loaded on demand, because command hooks live in this package and cannot afford the SDK.
     if name != "ClaudeMemory":
         raise AttributeError(name)
-    from rlm_memory.harness_bridges.extras import require
+    from rlm_memory.harness_bridges import require
 
     require("claude_agent_sdk", "claude")
     from rlm_memory.harness_bridges.claude.sdk import ClaudeMemory

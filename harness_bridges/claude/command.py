@@ -9,18 +9,18 @@ from typing import Any
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.adapter import Bridge
-from rlm_memory.harness_bridges.adapter.doorbell import VisitingStore
 from rlm_memory.harness_bridges.claude.events import handle
+from rlm_memory.harness_bridges.hook_search import HookStore
 from rlm_memory.settings import Settings
 
 # Below the time that the plugin asks Claude Code for. The next hook saves what this one could not.
-_PATIENCE_SECONDS = 8.0
+_TIMEOUT_SECONDS = 8.0
 
 
-class _PassingBridge(Bridge):
-    """This process is gone in a moment, so its sessions and its extraction belong to others."""
+class _HookBridge(Bridge):
+    """A hook exits at once, so Claude Code owns the session and a new process extracts."""
 
-    def __init__(self, store: VisitingStore, settings: Settings, overrides: Sequence[str]) -> None:
+    def __init__(self, store: HookStore, settings: Settings, overrides: Sequence[str]) -> None:
         super().__init__(store, host="claude-code", resident=False)
         self._launch = (settings, overrides)
         self.starting = False
@@ -34,7 +34,7 @@ class _PassingBridge(Bridge):
     def _start_extraction(self, session_id: str, last: bool) -> None:
         import subprocess
 
-        from rlm_memory.harness_bridges.install.launch import command_for
+        from rlm_memory.harness_bridges.installing import command_for
 
         work = ["sleep", f"--session={session_id}"] if last else ["observe", "--pending"]
         command = [*command_for(*self._launch), *work]
@@ -51,7 +51,7 @@ def main(load: Callable[[], Settings], overrides: Sequence[str]) -> None:
         target=lambda: replies.append(_reply(raw, load, overrides)), daemon=True
     )
     work.start()
-    work.join(_PATIENCE_SECONDS)
+    work.join(_TIMEOUT_SECONDS)
     if not replies:
         print("rlm-memory: the store is busy, so this hook gave up", file=sys.stderr)
     elif replies[0]:
@@ -64,12 +64,12 @@ def _reply(raw: bytes, load: Callable[[], Settings], overrides: Sequence[str]) -
         if not isinstance(event := json.loads(raw), dict):
             raise InputError("the event is not a JSON object")
         starting = event.get("hook_event_name") == "SessionStart"
-        with VisitingStore(settings := load()) as store:
-            bridge = _PassingBridge(store, settings, overrides)
+        with HookStore(settings := load()) as store:
+            bridge = _HookBridge(store, settings, overrides)
             bridge.starting = starting
             reply = handle(bridge, event)
             if event.get("hook_event_name") == "Stop":
-                store.announce_writes()
+                store.request_embedding()
             return reply
     except Exception as error:  # noqa: BLE001 (a failure of ours never breaks the host's turn)
         print(f"rlm-memory: {error}", file=sys.stderr)

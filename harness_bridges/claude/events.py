@@ -8,7 +8,7 @@ from rlm_memory.env.importing.formats.claude_code import read_transcript
 from rlm_memory.env.importing.shapes import as_text
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
-from rlm_memory.harness_bridges.adapter.conversation import editing_notes, read_notes
+from rlm_memory.harness_bridges.adapter.conversation import editing_state, read_state
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "PreCompact", "SessionEnd")
 
@@ -48,12 +48,12 @@ def handle(bridge: Bridge, event: Mapping[str, Any]) -> dict[str, Any]:
 def _capture(bridge: Bridge, conversation: Conversation, event: Mapping[str, Any]) -> None:
     """Reads from the last offset but one, so that a tool's result is always seen with its call."""
     settings, session = bridge.store.settings, conversation.session_id
-    offsets = [0, 0, *read_notes(settings, session).offsets][-2:]
+    offsets = [0, 0, *read_state(settings, session).offsets][-2:]
     turns, end = _read(event, offsets[0])
     named = [t for t in turns if t["role"] != "tool" or "tool" in t.get("metadata", {})]
     if end != offsets[1] and bridge.turn_end(conversation, named):
-        with editing_notes(settings, session) as notes:
-            notes.offsets = [offsets[1], end]
+        with editing_state(settings, session) as state:
+            state.offsets = [offsets[1], end]
 
 
 def _read(event: Mapping[str, Any], offset: int) -> tuple[list[dict[str, Any]], int]:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, McpSdkServerConfig
 
 from rlm_memory.errors import InputError
-from rlm_memory.harness_bridges.adapter import Bridge, failures
+from rlm_memory.harness_bridges import failures
+from rlm_memory.harness_bridges.adapter import Bridge
 from rlm_memory.harness_bridges.claude import events
-from rlm_memory.harness_bridges.install.plan import OUR_NAME
+from rlm_memory.harness_bridges.installing import OUR_NAME
 from rlm_memory.harness_bridges.mcp.server import make_server
 
 if TYPE_CHECKING:
-    from rlm_memory.memory_store import MemoryStore
+    from rlm_memory import MemoryStore
 
 
 class ClaudeMemory:
@@ -47,8 +48,8 @@ class ClaudeMemory:
 
         async def hook(event: Any, tool_use_id: str | None, context: Any) -> Any:
             nonlocal project
-            place = {key: event.get(key) for key in ("session_id", "transcript_path", "cwd")}
-            self._latest[event["session_id"]] = place
+            identity = {key: event.get(key) for key in ("session_id", "transcript_path", "cwd")}
+            self._latest[event["session_id"]] = identity
             project = events.conversation_of(event).project
             return await asyncio.to_thread(self._handle, event)
 

@@ -10,12 +10,18 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 
 from rlm_memory import __version__
 from rlm_memory.errors import RLMMemoryError
+from rlm_memory.harness_bridges.cli.commands import Command
 from rlm_memory.harness_bridges.cli.scope import shared_options
 
+# Searched in this order, so the commands that hosts run most often start soonest.
+_SUBJECTS = (
+    *("hosts", "repls", "reading", "writing", "sessions", "maintenance"),
+    *("administration", "transfer", "models", "evals"),
+)
+_HELP = ("-h", "--help")
 _DESCRIPTION = "Persistent memory for AI agents that they query by writing Python."
 _DEFAULTS: dict[str, object] = {"home": None, "agent": None, "user": None, "set": [], "json": False}
 
@@ -45,31 +51,40 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def find_commands(wanted: str = "") -> list[Command]:
+    """The command of that name, loading no more modules than it takes; failing that, them all."""
+    found = []
+    for subject in _SUBJECTS:
+        for each in vars(import_module(f"{__package__}.commands.{subject}")).values():
+            if isinstance(each, Command):
+                if each.name == wanted:
+                    return [each]
+                found.append(each)
+    return sorted(found, key=lambda each: each.name)
+
+
 def command_names() -> list[str]:
-    files = (Path(__file__).parent / "commands").glob("[a-z]*.py")
-    return sorted(file.stem.rstrip("_") for file in files)
+    return [each.name for each in find_commands()]
 
 
 def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
-    """The parser. If `words` name a command, only that one is loaded."""
+    """The parser. If `words` name a command, it knows only that one."""
     shared = shared_options()
     parser = argparse.ArgumentParser("rlm-memory", description=_DESCRIPTION, parents=[shared])
     parser.add_argument("--version", action="version", version=f"rlm-memory {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    names = command_names()
     chosen = _first_positional(words)
-    for name in [chosen] if chosen in names else names:
-        module = import_module(f"{__package__}.commands.{name}{'_' * (name == 'import')}")
-        about = (module.__doc__ or "").replace("%", "%%")
-        command = commands.add_parser(
-            name,
-            help=about.partition("\n")[0],
-            description=module.__doc__,
+    for each in find_commands(chosen):
+        subparser = commands.add_parser(
+            each.name,
+            help=each.summary.replace("%", "%%"),
+            description=each.description,
             parents=[shared],
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        module.configure(command)
-        command.set_defaults(run=module.run)
+        if chosen not in _HELP:  # The list of commands shows none of their options.
+            each.add_options(subparser)
+        subparser.set_defaults(run=each.run)
     return parser
 
 
@@ -78,7 +93,7 @@ def _first_positional(words: Sequence[str]) -> str:
     for word in rest:
         if word in ("--home", "--agent", "--user", "--set"):
             next(rest, None)
-        elif not word.startswith("-") or word in ("-h", "--help"):
+        elif not word.startswith("-") or word in _HELP:
             return word
     return ""
 

@@ -33,8 +33,9 @@ def printable(text: str) -> str:
 
 
 def memory_line(memory: "Memory") -> str:
-    label = memory.speaker or memory.role or memory.type
-    return f"{memory.id}  {memory.created_at:%Y-%m-%d}  {label}: {' '.join(memory.content.split())}"
+    from rlm_memory.env.lines import plain_line  # Imported late to keep `--help` quick.
+
+    return plain_line(memory)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rlm_memory.harness_bridges.extras import require
+from rlm_memory.harness_bridges import require
 
 if TYPE_CHECKING:
     from rlm_memory.harness_bridges.langgraph.middleware import MemoryMiddleware

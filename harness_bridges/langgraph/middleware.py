@@ -15,7 +15,7 @@ from rlm_memory.harness_bridges.langgraph.tools import memory_tools, thread_id
 from rlm_memory.harness_bridges.tools.catalogue import instructions
 
 if TYPE_CHECKING:
-    from rlm_memory.memory_store import MemoryStore
+    from rlm_memory import MemoryStore
 
 _ROLES = {"human": "user", "ai": "assistant", "tool": "tool"}
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ from langgraph.store.base import (
     GetOp,
     Item,
     ListNamespacesOp,
+    MatchCondition,
     Op,
     PutOp,
     Result,
@@ -20,12 +22,11 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from rlm_memory.env.sql.bridges import keys_under
+from rlm_memory import MemoryStore
+from rlm_memory.env.capturing import keys_under
 from rlm_memory.env.writer import Writer
-from rlm_memory.errors import InputError
-from rlm_memory.harness_bridges.langgraph.matching import fits_condition, fits_filter
+from rlm_memory.errors import InputError, suggest
 from rlm_memory.memory import Memory
-from rlm_memory.memory_store import MemoryStore
 
 POOL = "langgraph"
 _PAGE = 500
@@ -109,10 +110,8 @@ class LangGraphStore(BaseStore):
 
     def _keys(self, prefix: Namespace) -> list[str]:
         """Namespace by namespace, each in the order of its first writing."""
-        with self._store.db.reading() as connection:
-            keys = keys_under(connection, self._store.settings.user, _start(prefix))
         grouped: dict[str, list[str]] = {}
-        for key in keys:
+        for key in keys_under(self._store, _start(prefix)):
             grouped.setdefault(key.partition("..")[0], []).append(key)
         return [key for group in grouped.values() for key in group]
 
@@ -147,3 +146,44 @@ def _text(value: dict[str, Any]) -> list[str]:
         f"{name}: {v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str)}"
         for name, v in value.items()
     ]
+
+
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+def fits_filter(value: Mapping[str, Any], filter: Mapping[str, Any]) -> bool:
+    return all(_fits(value.get(name), wanted) for name, wanted in filter.items())
+
+
+def fits_condition(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
+    size = len(condition.path)
+    if size > len(namespace):
+        return False
+    start = 0 if condition.match_type == "prefix" else len(namespace) - size
+    pairs = zip(namespace[start:], condition.path, strict=False)
+    return all(wanted in ("*", label) for label, wanted in pairs)
+
+
+def _fits(held: Any, wanted: Any) -> bool:
+    match wanted:
+        case dict() if any(str(name).startswith("$") for name in wanted):
+            return all(_compares(held, sign, other) for sign, other in wanted.items())
+        case dict():
+            return isinstance(held, dict) and fits_filter(held, wanted)
+        case list() | tuple():
+            alike = isinstance(held, list) and len(held) == len(wanted)
+            return alike and all(map(_fits, held, wanted))
+    return bool(held == wanted)
+
+
+def _compares(held: Any, sign: str, other: Any) -> bool:
+    """Numbers go by size, and text such as dates by its order. A missing field never fits."""
+    if sign in ("$eq", "$ne"):
+        return bool(held == other) == (sign == "$eq")
+    if sign not in _ORDERINGS:
+        raise InputError(f"unknown operator {sign!r}. {suggest(sign, ['$eq', '$ne', *_ORDERINGS])}")
+    try:
+        return bool(_ORDERINGS[sign](float(held), float(other)))
+    except (TypeError, ValueError):
+        texts = isinstance(held, str) and isinstance(other, str)
+        return texts and bool(_ORDERINGS[sign](held, other))

@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from rlm_memory.harness_bridges.tools import Tool, Toolbox, ToolResult
 
 if TYPE_CHECKING:
-    from rlm_memory.memory_store import MemoryStore
+    from rlm_memory import MemoryStore
 
 
 def memory_tools(

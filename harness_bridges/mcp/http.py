@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rlm_memory.env import access_tokens
 from rlm_memory.errors import ConfigError
+from rlm_memory.harness_bridges.mcp.pool import Tenants
 from rlm_memory.harness_bridges.mcp.server import Context, make_server
-from rlm_memory.harness_bridges.mcp.tenants import Tenants
 from rlm_memory.harness_bridges.tools import Toolbox
 from rlm_memory.settings import Settings
 
@@ -34,13 +34,13 @@ class _Verifier:
         return AccessToken(token=token, client_id=grant.user, scopes=scopes)
 
 
-def make_app(settings: Settings, tenants: Tenants, host: str, read_only: bool) -> ASGIApp:
+def make_app(settings: Settings, pool: Tenants, host: str, read_only: bool) -> ASGIApp:
     """The SDK's own `auth` option would advertise an OAuth server, and there is none."""
 
     def toolbox_for(context: Context) -> Toolbox:
         assert context.request is not None
         access = context.request.user.access_token
-        return tenants.toolbox(access.client_id, read_only or _WRITE not in access.scopes)
+        return pool.toolbox(access.client_id, read_only or _WRITE not in access.scopes)
 
     app = make_server(toolbox_for).streamable_http_app(host=host)
     backend = BearerAuthBackend(_Verifier(settings))
@@ -65,8 +65,8 @@ def serve(
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise ConfigError(f"cannot listen on {host} port {port}: {error}") from None
-    with listener, closing(Tenants(settings)) as tenants:
-        app = make_app(settings, tenants, host, read_only)
+    with listener, closing(Tenants(settings)) as pool:
+        app = make_app(settings, pool, host, read_only)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS)
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/mcp")
         # Uvicorn raises the signal again when it has stopped, and the stores must still close.

@@ -12,7 +12,7 @@ from mcp.server.context import ServerRequestContext
 
 from rlm_memory import __version__
 from rlm_memory.errors import RLMMemoryError
-from rlm_memory.harness_bridges.mcp.greeting import NAME, listed
+from rlm_memory.harness_bridges.mcp.handshake import NAME, listed
 from rlm_memory.harness_bridges.tools import Toolbox, ToolResult
 from rlm_memory.harness_bridges.tools.catalogue import instructions
 

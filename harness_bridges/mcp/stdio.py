@@ -9,34 +9,34 @@ from typing import Any, NoReturn, TextIO
 
 from rlm_memory.env.projects import project_of
 from rlm_memory.errors import RLMMemoryError
-from rlm_memory.harness_bridges.mcp.greeting import Greeting
-from rlm_memory.harness_bridges.mcp.tenants import Tenants
+from rlm_memory.harness_bridges.mcp.handshake import EarlyReplies
+from rlm_memory.harness_bridges.mcp.pool import Tenants
 from rlm_memory.harness_bridges.tools.catalogue import offered
 from rlm_memory.settings import Settings
 
 
 def serve(settings: Settings, *, read_only: bool) -> NoReturn:
     """Exits when the client hangs up. Clients start a server in the folder that they work in."""
-    greeting = Greeting(offered(settings, read_only=read_only))
+    early = EarlyReplies(offered(settings, read_only=read_only))
     requests, replies = _claim_streams()
 
     def warm_up() -> None:
         with suppress(RLMMemoryError):  # The first call will report it.
-            tenants.toolbox(settings.user, read_only)
+            pool.toolbox(settings.user, read_only)
         import_module("rlm_memory.harness_bridges.mcp.server")
 
-    def leave() -> NoReturn:
-        # Neither the SDK's reading thread nor a half-loaded embedder can be interrupted.
+    def shut_down() -> NoReturn:
+        # A normal exit would hang on the SDK's reading thread or on a half-loaded embedder.
         try:
-            tenants.close()
+            pool.close()
         finally:
             os._exit(0)
 
-    with closing(Tenants(settings, patient=False)) as tenants:
+    with closing(Tenants(settings, close_timeout=0)) as pool:
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: threading.Thread(target=leave).start())
+            signal.signal(number, lambda *_: threading.Thread(target=shut_down).start())
         warming = threading.Thread(target=warm_up, daemon=True)
-        while (line := requests.readline()) and (reply := greeting.reply(line)) is not None:
+        while (line := requests.readline()) and (reply := early.reply(line)) is not None:
             replies.write(reply)
             replies.flush()
             if warming.ident is None:
@@ -44,22 +44,27 @@ def serve(settings: Settings, *, read_only: bool) -> NoReturn:
         if line:
             if warming.ident is not None:
                 warming.join()
-            wire = _Wire(requests, replies, [*greeting.handshake, line], bool(greeting.handshake))
-            _hand_over(wire, tenants, settings.user, read_only)
-    leave()
+            streams = _ReplayedStreams(
+                requests, replies, [*early.handshake, line], bool(early.handshake)
+            )
+            _hand_over(streams, pool, settings.user, read_only)
+    shut_down()
 
 
-def _hand_over(wire: Any, tenants: Tenants, user: str, read_only: bool) -> None:
+def _hand_over(streams: Any, pool: Tenants, user: str, read_only: bool) -> None:
     import anyio
     from mcp.server.stdio import stdio_server
 
     from rlm_memory.harness_bridges.mcp.server import make_server
 
     project = project_of(os.curdir)
-    server = make_server(lambda _: tenants.toolbox(user, read_only), lambda: project)
+    server = make_server(lambda _: pool.toolbox(user, read_only), lambda: project)
 
     async def run() -> None:
-        async with stdio_server(anyio.wrap_file(wire), anyio.wrap_file(wire)) as (reader, writer):
+        async with stdio_server(anyio.wrap_file(streams), anyio.wrap_file(streams)) as (
+            reader,
+            writer,
+        ):
             await server.run(reader, writer, server.create_initialization_options())
 
     anyio.run(run)
@@ -75,11 +80,13 @@ def _claim_streams() -> tuple[TextIO, TextIO]:
     return requests, replies
 
 
-class _Wire:
-    """The streams as the SDK sees them: from the start, less the reply that was already sent."""
+class _ReplayedStreams:
+    """Replays the handshake to the SDK, and drops its reply, which the client already has."""
 
-    def __init__(self, requests: TextIO, replies: TextIO, heard: list[str], answered: bool) -> None:
-        self._requests, self._replies, self._heard = requests, replies, heard
+    def __init__(
+        self, requests: TextIO, replies: TextIO, replayed: list[str], answered: bool
+    ) -> None:
+        self._requests, self._replies, self._replayed = requests, replies, replayed
         self._caught_up = threading.Event()
         self._opening = answered
         if not answered:
@@ -89,7 +96,7 @@ class _Wire:
         if not self._opening:
             self._caught_up.wait()
         self._opening = False
-        return self._heard.pop(0) if self._heard else self._requests.readline()
+        return self._replayed.pop(0) if self._replayed else self._requests.readline()
 
     def write(self, text: str) -> None:
         if self._caught_up.is_set():

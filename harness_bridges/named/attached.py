@@ -13,12 +13,12 @@ from rlm_memory.repl.named.connection import Content, as_error
 from rlm_memory.repl.named.files import OURS, ConnectionInfo, listening
 from rlm_memory.repl.result import CellResult, Completion
 
-_PATIENCE_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 # Completion waits behind the agent's running cell, and a keystroke must not.
 _TYPING_SECONDS = 2.0
 
 
-class Attached:
+class AttachedRepl:
     def __init__(self, connection: ConnectionInfo) -> None:
         self._connection = connection
         self._running: str | None = None
@@ -77,11 +77,11 @@ class Attached:
     def _reply(self, id: str, seconds: float = float("inf")) -> Content:
         while True:
             try:
-                message: dict[str, Any] = self._client.get_shell_msg(timeout=_PATIENCE_SECONDS)
+                message: dict[str, Any] = self._client.get_shell_msg(timeout=_POLL_SECONDS)
             except Empty:
                 if not listening(self._connection):
                     break
-                if (seconds := seconds - _PATIENCE_SECONDS) <= 0:
+                if (seconds := seconds - _POLL_SECONDS) <= 0:
                     raise
                 continue
             if message["content"].get("status") == "aborted":

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rlm_memory.errors import InputError, NotFoundError, SandboxError
-from rlm_memory.harness_bridges.assembly.recipe import Recipe
-from rlm_memory.harness_bridges.named import terms
+from rlm_memory.harness_bridges import repl_options
+from rlm_memory.harness_bridges.repl_options import ReplOptions
 from rlm_memory.repl.named.connection import (
     Content,
     KernelConnection,
@@ -28,8 +28,8 @@ class NamedRepl:
     """A handle on the REPL of that name for the settings' agent and user. It holds nothing open.
 
     The options take effect when the REPL starts. A live one that was started otherwise refuses the
-    cell. `explicit` lists the settings that the caller insists on. A `guest` is a person, whose
-    environment is seldom the agent's, and who insists on no others.
+    cell. `explicit` lists the settings that were given by a flag. For a `guest`, only those must
+    match: a person who attaches seldom has the agent's environment.
     """
 
     def __init__(
@@ -43,11 +43,11 @@ class NamedRepl:
         explicit: Collection[str] = (),
         guest: bool = False,
     ) -> None:
-        self.place = KernelFiles.of(settings, name)
+        self.files = KernelFiles.of(settings, name)
         self._settings = settings
         self._explicit = explicit
         self._guest = guest
-        self._recipe = Recipe(
+        self._options = ReplOptions(
             read_only,
             None if context is None else os.path.realpath(context),
             tuple(os.path.realpath(path) for path in load),
@@ -67,20 +67,20 @@ class NamedRepl:
             raise InputError(f"a cell's code must be text, not {code!r:.80}")
         for _ in range(_TRIES):
             connection, replaced = self._connect()
-            changed = self._agree(connection)
-            if timeout is None and terms.TIMEOUT in changed:
+            changed = self._check_options(connection)
+            if timeout is None and repl_options.TIMEOUT in changed:
                 timeout = self._settings.repl.timeout
-            options = {"timeout": timeout, "rich": rich, "stream": on_output is not None}
-            reply = self._execute(connection, code, options, on_output)
+            cell_options = {"timeout": timeout, "rich": rich, "stream": on_output is not None}
+            reply = self._execute(connection, code, cell_options, on_output)
             if reply["status"] == "aborted":
-                # It was on its way out and ran nothing.
+                # The kernel was shutting down and ran nothing, so start a new one.
                 continue
             result = result_of(reply)
-            news = (
-                f"the REPL {self.place.name!r} had exited; this new one has none of its variables"
+            note = (
+                f"the REPL {self.files.name!r} had exited; this new one has none of its variables"
             )
-            return replace(result, notes=(*result.notes, news)) if replaced else result
-        raise SandboxError(f"the REPL {self.place.name!r} keeps exiting; see {self.place.log}")
+            return replace(result, notes=(*result.notes, note)) if replaced else result
+        raise SandboxError(f"the REPL {self.files.name!r} keeps exiting; see {self.files.log}")
 
     def interrupt(self) -> None:
         """Stop this handle's own cells, running or waiting. Any thread may call it."""
@@ -96,54 +96,54 @@ class NamedRepl:
     def attach(self) -> ConnectionInfo:
         """The connection of the REPL, started if need be, for a client that stays."""
         connection, _ = self._connect()
-        self._agree(connection)
+        self._check_options(connection)
         return connection
 
     def existing(self) -> ConnectionInfo:
-        if connection := self.place.live():
+        if connection := self.files.live():
             return connection
         raise NotFoundError(
-            f"no REPL named {self.place.name!r} is running. `rlm-memory repls` lists them"
+            f"no REPL named {self.files.name!r} is running. `rlm-memory repls` lists them"
         )
 
     def _connect(self) -> tuple[ConnectionInfo, bool]:
         """The live REPL or a new one, and whether that replaces one which nobody had stopped."""
-        if connection := self.place.live():
+        if connection := self.files.live():
             return connection, False
         from rlm_memory.harness_bridges.named.launch import launch
 
-        with self.place.locked():
-            if connection := self.place.live():
+        with self.files.locked():
+            if connection := self.files.live():
                 return connection, False
-            replaced = self.place.log.exists()
-            return launch(self.place, self._settings, self._recipe), replaced
+            replaced = self.files.log.exists()
+            return launch(self.files, self._settings, self._options), replaced
 
-    def _agree(self, connection: ConnectionInfo) -> list[str]:
+    def _check_options(self, connection: ConnectionInfo) -> list[str]:
         """Raises unless a cell may run there. Returns the settings that differ for one cell."""
-        changed = terms.changed(connection[OURS], self._settings, self._explicit)
+        changed = repl_options.changed_settings(connection[OURS], self._settings, self._explicit)
         changed = [key for key in changed if key in self._explicit or not self._guest]
-        terms.check(self.place.name, connection[OURS], self._recipe, changed)
+        repl_options.check_options(self.files.name, connection[OURS], self._options, changed)
         return changed
 
     def _execute(
         self,
         connection: ConnectionInfo,
         code: str,
-        options: Content,
+        cell_options: Content,
         on_output: Callable[[str], None] | None,
     ) -> Content:
         content = {"code": code, "silent": False, "allow_stdin": False, "stop_on_error": False}
-        with KernelConnection(connection, "shell") as line:
-            id = line.send("execute_request", content, {OURS: options})
+        with KernelConnection(connection, "shell") as shell:
+            id = shell.send("execute_request", content, {OURS: cell_options})
             self._sent[id] = connection
             try:
-                while "printed" in (reply := line.receive() or {}):
+                while "printed" in (reply := shell.receive() or {}):
                     if on_output:
                         on_output(reply["printed"])
                 return reply
             except KernelGoneError:
                 raise SandboxError(
-                    f"the REPL {self.place.name!r} exited during the cell, and its variables are "
+                    f"the REPL {self.files.name!r} exited during the cell, and its variables are "
                     "lost. The next cell starts a new one"
                 ) from None
             except BaseException:

@@ -17,25 +17,25 @@ from jupyter_client.launcher import launch_kernel
 
 from rlm_memory import clock
 from rlm_memory.errors import SandboxError
-from rlm_memory.harness_bridges.assembly.recipe import Recipe
-from rlm_memory.harness_bridges.named import terms
+from rlm_memory.harness_bridges import repl_options
+from rlm_memory.harness_bridges.repl_options import ReplOptions
 from rlm_memory.repl.named.connection import as_error
 from rlm_memory.repl.named.files import OURS, PORTS, SPARE_PREFIX, ConnectionInfo, KernelFiles
 from rlm_memory.settings import Settings
 
 # -P keeps the working folder off sys.path, where a project's own `json.py` would shadow ours.
-_COMMAND = [sys.executable, "-P", "-m", "rlm_memory.harness_bridges.named.resident"]
+_COMMAND = [sys.executable, "-P", "-m", "rlm_memory.harness_bridges.named.server"]
 # A socket's path may have 103 bytes on macOS and 107 on Linux; the rest is for its own name.
 _LONGEST_FOLDER = 103 - len("/12345678-1")
-_REMAINS_SECONDS = 7 * 24 * 3600
+_STALE_SECONDS = 7 * 24 * 3600
 
 
-def launch(place: KernelFiles, settings: Settings, recipe: Recipe) -> ConnectionInfo:
+def launch(files: KernelFiles, settings: Settings, options: ReplOptions) -> ConnectionInfo:
     """Returns once the REPL is ready, or raises what stopped it. The caller holds the lock."""
-    place.clear()
-    _sweep(place.folder)
-    about = terms.describe(settings, recipe) | {"started_at": clock.now().isoformat()}
-    log = os.open(place.log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    files.clear()
+    _sweep(files.folder)
+    about = repl_options.describe_start(settings, options) | {"started_at": clock.now().isoformat()}
+    log = os.open(files.log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
         pipe = subprocess.PIPE
         process = launch_kernel(_COMMAND, stdin=pipe, stdout=pipe, stderr=log, independent=True)
@@ -43,44 +43,44 @@ def launch(place: KernelFiles, settings: Settings, recipe: Recipe) -> Connection
         os.close(log)
     try:
         _, written = write_connection_file(
-            str(place.connection_file),
-            ip=str(_socket_folder(place.folder) / secrets.token_hex(4)),
+            str(files.connection_file),
+            ip=str(_socket_folder(files.folder) / secrets.token_hex(4)),
             key=secrets.token_hex(32).encode(),
             transport="ipc",
             kernel_name="rlm-memory",
             **{**PORTS, OURS: about | {"pid": process.pid}},  # type: ignore[arg-type]
         )
-        _brief(process, place, settings, recipe)
+        _send_options(process, files, settings, options)
     except BaseException:
         process.terminate()
         process.wait()
-        place.clear()
-        place.log.unlink(missing_ok=True)
+        files.clear()
+        files.log.unlink(missing_ok=True)
         raise
     # A long-lived host would otherwise collect a zombie for each REPL that has exited.
     threading.Thread(target=process.wait, daemon=True).start()
     return dict(written)
 
 
-def _brief(
-    process: "subprocess.Popen[bytes]", place: KernelFiles, settings: Settings, recipe: Recipe
+def _send_options(
+    process: "subprocess.Popen[bytes]", files: KernelFiles, settings: Settings, options: ReplOptions
 ) -> None:
     """The settings go through a pipe, since they may hold credentials."""
     assert process.stdin
     assert process.stdout
-    order = {
-        "name": place.name,
+    startup = {
+        "name": files.name,
         "home": str(settings.home),
-        "settings": terms.flattened(settings),
-        "recipe": asdict(recipe),
+        "settings": repl_options.flat_settings(settings),
+        "options": asdict(options),
     }
     with suppress(BrokenPipeError), process.stdin:
-        process.stdin.write(json.dumps(order, default=str).encode())
+        process.stdin.write(json.dumps(startup, default=str).encode())
     with process.stdout:
         line = process.stdout.readline()
     if not line:
-        said = place.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise SandboxError(f"the REPL {place.name!r} exited as it started. {said}".strip())
+        said = files.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise SandboxError(f"the REPL {files.name!r} exited as it started. {said}".strip())
     if failure := json.loads(line):
         raise as_error(failure)
 
@@ -97,9 +97,9 @@ def _socket_folder(own: Path) -> Path:
 def _sweep(folder: Path) -> None:
     """Hosts name a REPL after each session, so the files of those long gone must not pile up."""
     for lock in folder.glob("*.lock"):
-        place = KernelFiles(folder, lock.stem)
+        files = KernelFiles(folder, lock.stem)
         with suppress(FileNotFoundError):
-            if time.time() - lock.stat().st_mtime > _REMAINS_SECONDS and not place.live():
-                place.clear()
-                place.log.unlink(missing_ok=True)
+            if time.time() - lock.stat().st_mtime > _STALE_SECONDS and not files.live():
+                files.clear()
+                files.log.unlink(missing_ok=True)
                 lock.unlink()

@@ -3,24 +3,31 @@
 A request is `{"id", "event", ...}` and its reply `{"id", "result"}` or `{"id", "error"}`. Each
 runs on a thread of its own, so a hook never waits behind a cell. At the end of input, cells are
 stopped and extraction is left to finish.
+
+OpenClaw gives each prompt several times, and it must be stored once. A prompt has one time in its
+own run, another in the history of later runs, and a third if the run is retried after an overflow.
+The reply's time is the same in all of them.
 """
 
 import json
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TextIO
 
+from rlm_memory import MemoryStore
+from rlm_memory.env.capturing import new_origins, skip_origins
 from rlm_memory.env.importing.formats.openclaw import turns
-from rlm_memory.env.importing.shapes import as_dict, as_list, as_text
+from rlm_memory.env.importing.items import digest
+from rlm_memory.env.importing.shapes import as_dict, as_list, as_text, as_time
 from rlm_memory.errors import InputError
-from rlm_memory.harness_bridges.adapter import Bridge, Conversation, failures
+from rlm_memory.harness_bridges import failures
+from rlm_memory.harness_bridges.adapter import Bridge, Conversation
 from rlm_memory.harness_bridges.adapter.bridge import HOST_CAP
 from rlm_memory.harness_bridges.openclaw import PREFIX
-from rlm_memory.harness_bridges.openclaw.history import History, Turn
 from rlm_memory.harness_bridges.tools.catalogue import instructions, offered
-from rlm_memory.memory_store import MemoryStore
 from rlm_memory.settings import Settings
 
 _ROOM = HOST_CAP // 2  # For one injection. The plugin sends those that still apply together.
@@ -31,9 +38,8 @@ Request = dict[str, Any]
 def describe(settings: Settings, *, read_only: bool) -> dict[str, Any]:
     """What the plugin registers."""
     tools = offered(settings, read_only=read_only, prefix=PREFIX)
-    fields = ("name", "description", "parameters")
     return {
-        "tools": [{name: getattr(tool, name) for name in fields} for tool in tools],
+        "tools": [tool.schema() for tool in tools],
         "instructions": instructions(PREFIX),
     }
 
@@ -47,7 +53,7 @@ def serve(settings: Settings, *, read_only: bool) -> None:
                 store, host="openclaw", read_only=read_only, prefix=PREFIX, max_chars=_ROOM
             ) as bridge,
         ):
-            server = _Server(bridge, replies)
+            server = _PluginServer(bridge, replies)
             try:
                 for line in sys.stdin.buffer:
                     with suppress(ValueError, RecursionError):
@@ -56,7 +62,7 @@ def serve(settings: Settings, *, read_only: bool) -> None:
                 server.finish()
 
 
-class _Server:
+class _PluginServer:
     def __init__(self, bridge: Bridge, replies: TextIO) -> None:
         self._bridge, self._replies = bridge, replies
         self._writing = threading.Lock()
@@ -138,3 +144,55 @@ class _Server:
             due = [*lost, *history.turns, *history.unanswered * last]
             if self._bridge.turn_end(conversation, due, rest=request.get("event") == "turn_end"):
                 history.mark_saved()
+
+
+Turn = dict[str, Any]
+
+
+class History:
+    """The turns in one hook's messages, less the prompts that were dealt with before.
+
+    A prompt with no reply yet is `unanswered`, since its run may be tried again.
+    """
+
+    def __init__(self, store: MemoryStore, session: str, messages: Sequence[object]) -> None:
+        self._store = store
+        self.turns: list[Turn] = []
+        self.unanswered: list[Turn] = []
+        self.prompts: set[str] = set()
+        self._marks: set[str] = set()
+        self._copies: list[str] = []
+        replies = _reply_times(messages)
+        for turn in turns(messages, session):
+            if turn["role"] != "user" or "created_at" not in turn:
+                self.turns.append(turn)
+                continue
+            self.prompts.add(turn["content"])
+            if (reply := replies.get(turn["created_at"])) is None:
+                self.unanswered.append(turn)
+                continue
+            mark = f"openclaw-prompt:{digest(reply, turn.get('speaker'), turn['content'])}"
+            unseen = new_origins(store, (mark, turn["origin"]))
+            if mark not in self._marks and mark in unseen:
+                self._marks.add(mark)
+                self.turns.append(turn)
+            elif turn["origin"] in unseen:
+                self._copies.append(turn["origin"])
+
+    def mark_saved(self) -> None:
+        """Records the prompts' copies too, so that importing the session later adds nothing."""
+        if self._marks or self._copies:
+            skip_origins(self._store, self._marks, self._copies)
+
+
+def _reply_times(messages: Sequence[object]) -> dict[object, object]:
+    """For the time of each prompt that has a reply, the time of that reply."""
+    times: dict[object, object] = {}
+    reply = None
+    for message in map(as_dict, reversed(messages)):
+        at = as_time(message.get("timestamp"))
+        if message.get("role") == "assistant" and not message.get("errorMessage"):
+            reply = at or message.get("content")
+        elif message.get("role") == "user" and reply is not None:
+            times[at] = reply
+    return times

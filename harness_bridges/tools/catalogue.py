@@ -24,6 +24,12 @@ def offered(settings: Settings, *, read_only: bool = False, prefix: str = "") ->
     ]
 
 
+def tool_names(prefix: str = "") -> list[str]:
+    """Of every tool that `offered` can return, whatever the settings."""
+    every = (functions.memory_repl, *_READING, functions.memory_ask, *_WRITING)
+    return [prefix + each.__name__ for each in every]
+
+
 def instructions(prefix: str = "") -> str:
     """A few standing lines for a host's system prompt."""
     return prompt("instructions").format(prefix=prefix)

@@ -1,9 +1,11 @@
-"""The tools. A model reads these docstrings and annotations."""
+"""The tools, and the text that they return. A model reads their docstrings and annotations."""
 
+import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
+from rlm_memory.env.lines import cut_middle, tool_line, trust_warning
 from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.harness_bridges.tools import showing
 from rlm_memory.harness_bridges.tools.tool import Call, ToolResult
 from rlm_memory.memory import TYPES, Memory
 
@@ -32,7 +34,7 @@ def memory_repl(
         str | None, "Name of a separate REPL that outlives this conversation. Usually left out."
     ] = None,
 ) -> ToolResult:
-    result = call.repls.run(code, repl, call)
+    result = call.repls.run(code, repl, call.session, call.cancel, call.progress)
     return ToolResult(result.text(), result.ok)
 
 
@@ -47,7 +49,7 @@ def memory_search(
     """Search long-term memory (past conversations, facts, decisions) by meaning and keyword.
     Gives only the best matches: to count, compare or list everything, use the REPL tool."""
     hits = call.store.search(query, top_k, type=type, since=since, until=until)
-    return ToolResult(showing.listing(hits) or "Nothing matches. Try other words or fewer filters.")
+    return ToolResult(_listing(hits) or "Nothing matches. Try other words or fewer filters.")
 
 
 def memory_recall(
@@ -69,7 +71,7 @@ def memory_recall(
         "until": until,
     }
     found = call.store.recall(limit, order="newest", min_importance=min_importance, **filters)
-    text = showing.listing(found) or "No memory passes these filters."
+    text = _listing(found) or "No memory passes these filters."
     if len(found) == limit:
         total = call.store.count(min_importance=min_importance, **filters)
         text += f"\n[the newest {limit} of {total:,}]" * (total > limit)
@@ -87,7 +89,7 @@ def memory_get(
     """Read one memory in full, with its fields."""
     memory = _current(call, id)
     call.store.touch([memory.id])
-    return ToolResult(showing.whole(memory, offset, call.store.around(memory.id, around)))
+    return ToolResult(_in_full(memory, offset, call.store.around(memory.id, around)))
 
 
 def memory_store(
@@ -139,7 +141,7 @@ def memory_ask(
 ) -> ToolResult:
     """Have another model work through the whole memory and return a short, cited answer. Slow and
     costs model calls: use it when much must be read, as for a summary or a change over time."""
-    from rlm_memory.rlm import RLM
+    from rlm_memory import RLM
 
     def report(event: "Event") -> None:
         call.progress(str(event))
@@ -148,7 +150,7 @@ def memory_ask(
         question, store=call.store, read_only=True, on_event=report, cancel=call.cancel
     )
     failed = answer.stop_reason in ("cancelled", "model_error")
-    return ToolResult(showing.shortened(answer.text(), showing.RESULT_CHARS), not failed)
+    return ToolResult(cut_middle(answer.text(), RESULT_CHARS), not failed)
 
 
 def _current(call: Call, id: str) -> Memory:
@@ -164,3 +166,30 @@ def _bare(id: str) -> str:
 
 def _missing(id: str) -> NotFoundError:
     return NotFoundError(f"there is no current memory {id!r:.80}. Search to find its id.")
+
+
+# The tightest cap that a known host puts on a tool's result.
+RESULT_CHARS = 10_000
+_LONGEST_LINE = 1200
+_FIELDS = (
+    *("key", "type", "importance", "tags", "project", "session_id", "speaker", "role"),
+    *("source", "created_at", "version", "metadata"),
+)
+
+
+def _listing(memories: Sequence[Memory], room: int = RESULT_CHARS - 100) -> str:
+    """A line for each, with the room shared out between them."""
+    each = min(_LONGEST_LINE, room // max(len(memories), 1) - 1)
+    return "\n".join(tool_line(memory, each) for memory in memories)
+
+
+def _in_full(memory: Memory, offset: int, neighbours: Sequence[Memory]) -> str:
+    """Its fields, a page of its text, and the turns around it."""
+    values = memory.to_dict()
+    fields = {name: values[name] for name in _FIELDS if values[name] not in (None, [], {})}
+    about = cut_middle(json.dumps(fields, ensure_ascii=False), 1500)
+    head = f"[{memory.id}]{trust_warning(memory)} {about}\n"
+    beside = f"\n\nIn order:\n{_listing(neighbours, 5000)}" if len(neighbours) > 1 else ""
+    end = offset + RESULT_CHARS - len(head) - len(beside) - 100
+    more = f"\n[{len(memory.content):,} characters in all; go on with offset={end}]"
+    return head + memory.content[offset:end] + more * (end < len(memory.content)) + beside

@@ -4,14 +4,15 @@ import inspect
 import json
 import threading
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, get_args
 
 from rlm_memory.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from rlm_memory.harness_bridges.tools.repls import Repls
-    from rlm_memory.memory_store import MemoryStore
+    from rlm_memory import MemoryStore
+    from rlm_memory.harness_bridges.tools.repls import ReplPool
 
 _TYPES: dict[Any, dict[str, Any]] = {
     str: {"type": "string"},
@@ -27,7 +28,7 @@ class Call:
     """What the host fixes for one call. No argument of the model's can change any of it."""
 
     store: "MemoryStore"
-    repls: "Repls"
+    repls: "ReplPool"
     session: str | None
     project: str | None
     cancel: threading.Event
@@ -54,6 +55,10 @@ class Tool:
     writes: bool
     function: Callable[..., ToolResult]
 
+    def schema(self, key: str = "parameters") -> dict[str, Any]:
+        """The tool as hosts list it. Their formats differ in the `key` of the parameters."""
+        return {"name": self.name, "description": self.description, key: deepcopy(self.parameters)}
+
     def checked(self, arguments: Mapping[str, Any] | str | None) -> dict[str, Any]:
         """The arguments, from a mapping or JSON text. Models send null for what they leave out."""
         from jsonschema import Draft202012Validator
@@ -64,8 +69,8 @@ class Tool:
             if name not in known:
                 raise InputError(f"there is no argument {name!r:.80}. {suggest(str(name), known)}")
         for error in Draft202012Validator(self.parameters).iter_errors(given):
-            place = f"{error.path[0]}: " if error.path else ""
-            raise InputError(f"{place}{error.message[-300:]}")
+            where = f"{error.path[0]}: " if error.path else ""
+            raise InputError(f"{where}{error.message[-300:]}")
         return {k: int(v) if known[k]["type"] == "integer" else v for k, v in given.items()}
 
 

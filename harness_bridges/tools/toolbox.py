@@ -1,19 +1,22 @@
-"""The tools bound to one user's store: their schemas, and a dispatcher."""
+"""The tools bound to one user's store, and a pool of those for a server."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
-from rlm_memory.errors import CancelledError, NotFoundError, RLMMemoryError
+from rlm_memory.errors import CancelledError, NotFoundError, RLMMemoryError, StoreError
 from rlm_memory.harness_bridges.tools.catalogue import offered
-from rlm_memory.harness_bridges.tools.repls import Repls
+from rlm_memory.harness_bridges.tools.repls import ReplPool
 from rlm_memory.harness_bridges.tools.tool import Call, Tool, ToolResult
+from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
-    from rlm_memory.memory_store import MemoryStore
+    from rlm_memory import MemoryStore
 
 logger = logging.getLogger("rlm_memory.bridges")
 
@@ -27,7 +30,7 @@ class Toolbox:
     def __init__(self, store: "MemoryStore", *, read_only: bool = False, prefix: str = "") -> None:
         self.store = store
         self._read_only, self._prefix = read_only, prefix
-        self._repls = Repls(store, read_only)
+        self._repls = ReplPool(store, read_only)
         self._running: list[str] = []
         self._used_at = time.monotonic()
 
@@ -50,12 +53,12 @@ class Toolbox:
 
     def openai_schemas(self) -> list[dict[str, Any]]:
         """For the `tools` of a chat completion, litellm's included."""
-        functions = self._schemas("parameters")
+        functions = [tool.schema() for tool in self.tools]
         return [{"type": "function", "function": function} for function in functions]
 
     def anthropic_schemas(self) -> list[dict[str, Any]]:
         """For the `tools` of the Messages API."""
-        return self._schemas("input_schema")
+        return [tool.schema("input_schema") for tool in self.tools]
 
     def call(
         self,
@@ -118,10 +121,39 @@ class Toolbox:
             raise NotFoundError(f"there is no tool {name!r:.80}. Known: {', '.join(tools)}.")
         return tools[name]
 
-    def _schemas(self, key: str) -> list[dict[str, Any]]:
-        from copy import deepcopy
 
-        return [
-            {"name": tool.name, "description": tool.description, key: deepcopy(tool.parameters)}
-            for tool in self.tools
-        ]
+class ToolboxPool:
+    """A server's open stores, each with its toolbox and made at its user's first request."""
+
+    def __init__(self, settings: Settings, *, close_timeout: float | None = None) -> None:
+        """`close_timeout` is how long closing waits for each store's background work."""
+        self._settings, self._close_timeout = settings, close_timeout
+        self._toolboxes: dict[tuple[str, bool], Toolbox] = {}
+        self._stack = ExitStack()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def toolbox(self, user: str, read_only: bool) -> Toolbox:
+        with self._lock:
+            if (user, read_only) not in self._toolboxes:
+                self._toolboxes[user, read_only] = self._open(user, read_only)
+            return self._toolboxes[user, read_only]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._stack.close()
+
+    def _open(self, user: str, read_only: bool) -> Toolbox:
+        from rlm_memory import MemoryStore
+        from rlm_memory.harness_bridges.background import BackgroundService
+
+        if self._closed:
+            raise StoreError("the server is shutting down")
+        store = self._stack.enter_context(MemoryStore(settings=replace(self._settings, user=user)))
+        toolbox = self._stack.enter_context(Toolbox(store, read_only=read_only))
+        service = BackgroundService(
+            store, lambda: toolbox.idle_seconds, maintain=not read_only, answer_hooks=True
+        )
+        self._stack.callback(service.close, self._close_timeout)
+        return toolbox

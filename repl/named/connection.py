@@ -20,7 +20,8 @@ Content = dict[str, Any]
 
 _DELIMITER = b"<IDS|MSG>"
 _LOST = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
-_LAST_WORDS_MS = 100
+# A reply sent just before the kernel exits can arrive after the disconnection.
+_LATE_REPLY_MS = 100
 
 
 class KernelGoneError(SandboxError):
@@ -64,7 +65,7 @@ class KernelConnection:
         ready = zmq.select([self._socket, self._events], [], [], seconds)[0]
         if not ready:
             return None
-        if not self._socket.poll(_LAST_WORDS_MS):
+        if not self._socket.poll(_LATE_REPLY_MS):
             raise KernelGoneError("the REPL exited")
         _, signature, *parts = self._socket.recv_multipart()
         if not hmac.compare_digest(signature, self._sign(parts)):
@@ -73,7 +74,7 @@ class KernelConnection:
         return content
 
     def hung_up(self, seconds: float) -> bool:
-        """Wait for the kernel to close this line."""
+        """Wait for the kernel to close this connection."""
         return bool(self._events.poll(int(seconds * 1000)))
 
     def _sign(self, parts: list[bytes]) -> bytes:
@@ -88,9 +89,9 @@ def request(
     seconds: float | None = None,
 ) -> Content | None:
     """The reply, or None after `seconds`. An error in the kernel is raised here."""
-    with KernelConnection(connection, channel) as line:
-        line.send(kind, content)
-        reply = line.receive(seconds)
+    with KernelConnection(connection, channel) as kernel:
+        kernel.send(kind, content)
+        reply = kernel.receive(seconds)
     if reply and reply["status"] not in ("ok", "aborted"):
         raise as_error(reply)
     if reply and reply["status"] == "aborted":

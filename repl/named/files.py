@@ -1,8 +1,6 @@
 """A named REPL's files. They are in the user's folder, so a purge ends the REPL too."""
 
-import fcntl
 import json
-import os
 import re
 import socket
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from typing import Any, Self
 
 from rlm_memory import home
 from rlm_memory.errors import InputError
+from rlm_memory.files import locked
 from rlm_memory.settings import Settings
 
 ConnectionInfo = dict[str, Any]
@@ -61,7 +60,7 @@ class KernelFiles:
         return connection if whole else None
 
     def live(self) -> ConnectionInfo | None:
-        """The connection, if a kernel is listening on it. A pid could be another's by now."""
+        """The connection, if a kernel is listening on it. A stored pid may have been reused."""
         connection = self.read()
         return connection if connection and listening(connection) else None
 
@@ -69,13 +68,10 @@ class KernelFiles:
     def locked(self) -> Iterator[None]:
         """Held while a kernel starts, so that two commands at once end up sharing one."""
         home.make_private(self.folder)
-        file = os.open(self.folder / f"{self.name}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.utime(file)
-            fcntl.flock(file, fcntl.LOCK_EX)
+        lock = self.folder / f"{self.name}.lock"
+        with locked(lock):
+            lock.touch()  # Its age tells a later start whether this REPL's files are stale.
             yield
-        finally:
-            os.close(file)
 
     def clear(self) -> None:
         """Remove what a dead kernel left. The caller holds the lock."""

@@ -31,54 +31,54 @@ class RunningRepl:
 
 def list_repls(settings: Settings) -> list[RunningRepl]:
     found = []
-    for place in _places(settings):
+    for files in _all_files(settings):
         with suppress(KernelGoneError):
-            if connection := place.live():
-                found.append(_describe(place, connection))
+            if connection := files.live():
+                found.append(_describe(files, connection))
     return found
 
 
 def stop(settings: Settings, name: str) -> bool:
     """Returns once the REPL has closed its store; False if it was not running."""
-    place = KernelFiles.of(settings, name)
-    if not (place.connection_file.exists() or place.log.exists()):
+    files = KernelFiles.of(settings, name)
+    if not (files.connection_file.exists() or files.log.exists()):
         return False
-    with place.locked():
-        if connection := place.live():
+    with files.locked():
+        if connection := files.live():
             _shut_down(connection)
-        place.clear()
-        place.log.unlink(missing_ok=True)
+        files.clear()
+        files.log.unlink(missing_ok=True)
     return connection is not None
 
 
 def stop_all(settings: Settings) -> list[str]:
     """Stop every REPL of the settings' agent and user. Returns their names."""
-    return [place.name for place in _places(settings) if stop(settings, place.name)]
+    return [files.name for files in _all_files(settings) if stop(settings, files.name)]
 
 
-def _places(settings: Settings) -> list[KernelFiles]:
+def _all_files(settings: Settings) -> list[KernelFiles]:
     folder = folder_of(settings)
     return [KernelFiles(folder, file.stem) for file in sorted(folder.glob("*.json"))]
 
 
-def _describe(place: KernelFiles, connection: ConnectionInfo) -> RunningRepl:
+def _describe(files: KernelFiles, connection: ConnectionInfo) -> RunningRepl:
     status = request(connection, "control", "status_request", {}, _STATUS_SECONDS) or {}
     kept = ("pid", "started_at", "read_only", "model", "context", "load")
     return RunningRepl(
-        name=place.name,
+        name=files.name,
         state=("busy" if status["busy"] else "idle") if status else "unresponsive",
         cells=status.get("cells"),
         idle_seconds=status.get("idle_seconds"),
-        connection_file=str(place.connection_file),
+        connection_file=str(files.connection_file),
         **{name: connection[OURS][name] for name in kept},
     )
 
 
 def _shut_down(connection: ConnectionInfo) -> None:
-    with KernelConnection(connection, "control") as line:
-        line.send("shutdown_request", {"restart": False})
-        if not line.hung_up(_EXIT_SECONDS):
+    with KernelConnection(connection, "control") as control:
+        control.send("shutdown_request", {"restart": False})
+        if not control.hung_up(_EXIT_SECONDS):
             # Its socket is still open, so the pid is still its own.
             with suppress(ProcessLookupError):
                 os.kill(connection[OURS]["pid"], signal.SIGKILL)
-            line.hung_up(_EXIT_SECONDS)
+            control.hung_up(_EXIT_SECONDS)

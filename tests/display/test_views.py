@@ -13,7 +13,7 @@ from rlm_memory import RLM, Repl
 from rlm_memory.display.cell import value_html
 from rlm_memory.display.markup import tag
 from rlm_memory.errors import InputError
-from rlm_memory.harness_bridges.jupyter.export import to_html, to_notebook
+from rlm_memory.harness_bridges.trajectory_export import to_html, to_notebook
 from rlm_memory.repl.result import CellResult
 
 HOSTILE = '"><script>alert(1)</script><img src=x onerror=alert(1)> ```!'

@@ -1,5 +1,50 @@
-"""One module a command, found by its name (`import_` is `import`).
+"""The commands, a module for each subject, and what they share.
 
-A module's docstring is its help. It has `configure(parser)` and `run(args) -> int | None`, and
-imports heavy packages inside `run`, because `--help` loads every module here.
+A command is a function `NAME_command(args)` under `@command`, and its docstring is its help. It
+imports heavy packages in its body, because `--help` loads every module here.
 """
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from textwrap import dedent
+
+from rlm_memory.errors import InputError
+
+Handler = Callable[[Namespace], int | None]
+AddOptions = Callable[[ArgumentParser], None]
+
+
+class Command:
+    def __init__(self, run: Handler, add_options: AddOptions) -> None:
+        self.run, self.add_options = run, add_options
+        self.name = run.__name__.removesuffix("_command")
+        self.summary, _, rest = (run.__doc__ or "").partition("\n")
+        self.description = f"{self.summary}\n{dedent(rest)}"
+
+
+def command(add_options: AddOptions = lambda parser: None) -> Callable[[Handler], Command]:
+    """Declare a command. The function returns its exit status, or None for 0."""
+    return lambda run: Command(run, add_options)
+
+
+_LIMIT = 64 * 2**20
+
+
+def text_or_stdin(word: str) -> str:
+    return read_text("-").rstrip("\r\n") if word == "-" else word
+
+
+def read_text(path: str) -> str:
+    """`-` is standard input."""
+    from rlm_memory.decoding import decode
+
+    if path == "-":
+        raw = sys.stdin.buffer.read(_LIMIT + 1)
+    else:
+        with Path(path).open("rb") as file:
+            raw = file.read(_LIMIT + 1)
+    if len(raw) > _LIMIT:
+        raise InputError(f"{'standard input' if path == '-' else path} is over 64 MiB")
+    return decode(raw)

@@ -18,7 +18,7 @@ function stateFor(config, warn) {
   return shared.get(key);
 }
 
-function registerTools(api, link, { tools }, place) {
+function registerTools(api, link, { tools }, scopeOf) {
   for (const { name, description, parameters } of tools) {
     const tool = (where) => ({
       name,
@@ -32,15 +32,15 @@ function registerTools(api, link, { tools }, place) {
         return { content: [{ type: "text", text }], details: { status: ok ? "ok" : "error" } };
       },
     });
-    api.registerTool((ctx) => (place({}, ctx) ? tool(place({}, ctx)) : null), { name });
+    api.registerTool((ctx) => (scopeOf({}, ctx) ? tool(scopeOf({}, ctx)) : null), { name });
   }
 }
 
-function registerHooks(api, { link, sessions }, { instructions }, place, warn) {
+function registerHooks(api, { link, sessions }, { instructions }, scopeOf, warn) {
   const on = (hook, limit, handler) =>
     api.on(hook, async (event, ctx) => {
       try {
-        const where = place(event, ctx);
+        const where = scopeOf(event, ctx);
         if (!where) return undefined;
         const session = touch(sessions, where.session);
         // Some hooks are not told the workspace.
@@ -98,14 +98,14 @@ export default {
     const config = api.pluginConfig ?? {};
     const warn = (line) => api.logger.warn(`rlm-memory: ${line}`);
     const state = stateFor(config, warn);
-    const place = (event, ctx = {}) => {
+    const scopeOf = (event, ctx = {}) => {
       const key = ctx.sessionKey ?? event.sessionKey ?? "";
       if (!config.groups && /:(group|channel):/.test(key)) return undefined;
       return { session: event.sessionId ?? ctx.sessionId ?? key, folder: ctx.workspaceDir };
     };
     const description = state.link.describe();
-    registerTools(api, state.link, description, place);
-    registerHooks(api, state, description, place, warn);
+    registerTools(api, state.link, description, scopeOf);
+    registerHooks(api, state, description, scopeOf, warn);
     api.on("gateway_start", () => void state.link.start());
   },
 };

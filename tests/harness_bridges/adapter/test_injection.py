@@ -9,9 +9,8 @@ import pytest
 import rlm_memory
 from rlm_memory.env.lifecycle import liveness
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
-from rlm_memory.harness_bridges.adapter.doorbell import VisitingStore
-from rlm_memory.harness_bridges.adapter.residence import Residence
-from rlm_memory.harness_bridges.tools import Toolbox
+from rlm_memory.harness_bridges.background import BackgroundService
+from rlm_memory.harness_bridges.hook_search import HookStore
 
 FACT = "The staging database listens on port 6543."
 QUESTION = "Which port does the staging database use?"
@@ -129,10 +128,10 @@ def test_a_hook_searches_by_meaning_through_a_resident_and_by_keyword_without(se
     semantic_store.sync()
 
     def found(query):
-        with VisitingStore(semantic_store.settings) as visitor:
-            return [hit.content for hit in visitor.search(query, project=["", None])]
+        with HookStore(semantic_store.settings) as hook_store:
+            return [hit.content for hit in hook_store.search(query, project=["", None])]
 
-    with closing(Residence(Toolbox(semantic_store), answer_hooks=True, maintain=False)):
+    with closing(BackgroundService(semantic_store, answer_hooks=True, maintain=False)):
         eventually(lambda: found("dog breed"))
     assert found("dog breed") == []
     assert found("beagle") == ["Ada's puppy is a beagle"]
@@ -151,6 +150,8 @@ def test_a_bridge_left_open_stops_once_its_store_is_closed(home):
     before = set(threading.enumerate())
     with rlm_memory.MemoryStore(home, settings={"bridges.idle_seconds": 0.02}) as store:
         Bridge(store, resident=True).wait_until_warm()
-        (thread,) = (t for t in set(threading.enumerate()) - before if "residence" in t.name)
+        (thread,) = (
+            t for t in set(threading.enumerate()) - before if "memory-background" in t.name
+        )
     thread.join(60)
     assert not thread.is_alive()

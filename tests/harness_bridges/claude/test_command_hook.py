@@ -112,6 +112,7 @@ def test_a_hook_loads_nothing_heavy(session, store, monkeypatch):
     loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "sqlite3" in loaded
     assert not loaded & {"numpy", "pandas", "lancedb", "litellm", "tiktoken", "mcp", "pydantic"}
+    assert "filelock" not in loaded
 
 
 @pytest.mark.slow

@@ -4,8 +4,6 @@ import subprocess
 
 import pytest
 
-from rlm_memory.harness_bridges.openclaw.install import PLUGIN
-
 HOSTS = ["claude", "claude-desktop", "cursor", "openclaw"]
 
 
@@ -97,7 +95,9 @@ def test_hosts_without_a_settings_file_are_told_what_to_add(cli, user_home):
     assert list(user_home.iterdir()) == []
 
 
-def test_openclaws_manifest_lists_every_tool(cli):
+def test_openclaws_manifest_lists_every_tool(cli, tmp_path):
+    assert cli("install", "openclaw", "--config", tmp_path / "state").status == 0
+    installed = tmp_path / "state" / "extensions" / "rlm-memory"
     described = cli("--set", "model=openai/any", "hook", "openclaw", "--describe").json()
-    manifest = json.loads((PLUGIN / "openclaw.plugin.json").read_text())
+    manifest = json.loads((installed / "openclaw.plugin.json").read_text())
     assert manifest["contracts"]["tools"] == [tool["name"] for tool in described["tools"]]

@@ -12,7 +12,7 @@ mcp = pytest.importorskip("mcp")
 import httpx2  # noqa: E402
 from mcp.client.streamable_http import streamable_http_client  # noqa: E402
 
-from rlm_memory.harness_bridges.mcp.greeting import Greeting  # noqa: E402
+from rlm_memory.harness_bridges.mcp.handshake import EarlyReplies  # noqa: E402
 from rlm_memory.harness_bridges.mcp.server import make_server  # noqa: E402
 from rlm_memory.harness_bridges.named import stop_all  # noqa: E402
 from rlm_memory.harness_bridges.tools import Toolbox  # noqa: E402
@@ -57,7 +57,7 @@ def test_the_greeting_answers_as_the_sdk_would(store, lines):
     from mcp.shared.message import SessionMessage
 
     toolbox = Toolbox(store)
-    greeting, server = Greeting(toolbox.tools), make_server(lambda _: toolbox)
+    early, server = EarlyReplies(toolbox.tools), make_server(lambda _: toolbox)
 
     async def compare():
         send, requests = anyio.create_memory_object_stream(1)
@@ -70,7 +70,7 @@ def test_the_greeting_answers_as_the_sdk_would(store, lines):
                 )
                 theirs = (await receive.receive()).message
                 wire = theirs.model_dump_json(by_alias=True, exclude_unset=True)
-                assert json.loads(greeting.reply(line)) == json.loads(wire)
+                assert json.loads(early.reply(line)) == json.loads(wire)
 
     anyio.run(compare)
 

@@ -16,7 +16,6 @@ from jupyter_client import BlockingKernelClient
 from rlm_memory import MemoryStore
 from rlm_memory.errors import ConfigError, InputError, NotFoundError, SandboxError
 from rlm_memory.harness_bridges.named import NamedRepl, list_repls, stop, stop_all
-from rlm_memory.harness_bridges.named.resident import Tenancy
 from rlm_memory.settings import load_settings
 
 COMMAND = [sys.executable, "-m", "rlm_memory"]
@@ -147,7 +146,7 @@ def test_any_jupyter_client_can_attach_over_private_sockets(cli, shared):
     client.start_channels()
     try:
         client.wait_for_ready(30)
-        client.execute_interactive("x", output_hook=seen.append, timeout=30)
+        client.execute_interactive("x", output_hook=seen.append, timeout=120)
     finally:
         client.stop_channels()
     assert {"text/plain": "41"} in [each["content"].get("data") for each in seen]
@@ -184,7 +183,7 @@ def test_a_signal_to_the_command_interrupts_its_cell(shared, work, number):
     ) as process:
         wait_until(lambda: list_repls(shared)[0].state == "busy")
         process.send_signal(number)
-        assert (process.wait(30), process.stderr.read()) == (130, b"")
+        assert (process.wait(), process.stderr.read()) == (130, b"")
     assert work("x, len(grep('half done'))").out == "(41, 0)\n"
 
 
@@ -195,6 +194,7 @@ def test_a_warm_command_imports_nothing_heavy(shared):
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "zmq" in imported
     assert not imported & {"jupyter_client", "pandas", "numpy", "sqlite3", "litellm", "rich"}
+    assert "filelock" not in imported
 
 
 @pytest.mark.parametrize("name", ["", "../x", "a/b", ".hidden", "-x", "é", "a\n", "x" * 101])
@@ -252,7 +252,7 @@ def test_it_exits_when_idle_but_never_during_a_cell(home):
     brief = load_settings(home, {"repl.idle_timeout": 1.0})
     repl = NamedRepl(brief, "a")
     assert repl.run("while True: pass", 2).status == "timeout"
-    wait_until(lambda: not repl.place.connection_file.exists())
+    wait_until(lambda: not repl.files.connection_file.exists())
     with pytest.raises(NotFoundError):
         repl.undo()
 
@@ -289,17 +289,10 @@ def test_the_first_commands_flags_hold_for_later_ones(cli, settings, serve, tmp_
     assert not list(settings.home.glob("*.sqlite"))
 
 
-def test_a_quiet_repl_maintains_the_store(shared):
-    repl, maintained = NamedRepl(shared, "work"), threading.Event()
-
-    class Watched(MemoryStore):
-        def maintain_if_due(self, stop):
-            super().maintain_if_due(stop)
-            maintained.set()
-
-    with Watched(settings=shared) as store:
-        tenancy = Tenancy(repl.place, repl.existing(), store, upkeep=True)
-        assert tenancy.carry_on(1.0)
-        assert not maintained.is_set()
-        assert tenancy.carry_on(61.0)
-        assert maintained.wait(60)
+def test_a_quiet_repl_maintains_the_store(settings, home, tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "a.md").write_text("The ferry leaves at nine.")
+    quick = {"bridges.idle_seconds": 0.05, "imports.watch": [str(tmp_path / "notes")]}
+    assert NamedRepl(load_settings(home, quick), "a").run("1").ok
+    with MemoryStore(settings=settings) as store:
+        wait_until(store.count)

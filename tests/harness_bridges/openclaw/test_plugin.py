@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rlm_memory.harness_bridges.openclaw.install import PLUGIN
+from rlm_memory.harness_bridges.installers import PLUGIN
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 

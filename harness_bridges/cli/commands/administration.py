@@ -1,0 +1,115 @@
+"""The commands that back up, restore, erase and check a store."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from rlm_memory.clock import now
+from rlm_memory.errors import InputError, RLMMemoryError
+from rlm_memory.harness_bridges.cli.commands import command
+from rlm_memory.harness_bridges.cli.output import emit
+from rlm_memory.harness_bridges.cli.scope import open_store, settings_from
+
+if TYPE_CHECKING:
+    from rlm_memory.settings import Settings
+
+
+def _backup_options(parser: ArgumentParser) -> None:
+    about = "a new file, or a folder (default: backups in the home)"
+    parser.add_argument("path", metavar="PATH", nargs="?", help=about)
+
+
+@command(_backup_options)
+def backup_command(args: Namespace) -> None:
+    """Copy the agent's store, with all its users, to one file. Writers need not stop."""
+    with open_store(args) as store:
+        path = store.backup(args.path)
+    emit(args, {"path": path}, str(path))
+
+
+def _restore_options(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a file that `backup` wrote")
+
+
+@command(_restore_options)
+def restore_command(args: Namespace) -> None:
+    """Replace the agent's store with a backup, in one step. The replaced store is kept."""
+    from rlm_memory.env.backups import restore
+
+    spare = restore(settings_from(args), args.path, now())
+    kept = f"; the store as it was is in {spare}" if spare else ""
+    emit(args, {"restored": args.path, "replaced": spare}, f"restored {args.path}{kept}")
+
+
+def _purge_options(parser: ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("id", metavar="ID", nargs="?", help="a memory")
+    what.add_argument("--session", metavar="ID")
+    what.add_argument("--everything", action="store_true", help="all of --user's data")
+    parser.add_argument("--yes", "-y", action="store_true", help="do not ask first")
+
+
+@command(_purge_options)
+def purge_command(args: Namespace) -> None:
+    """Erase a memory, a session or all of a user's data, for good.
+
+    Versions and derived memories go too, and so do the user's caches, trajectories and live REPLs.
+    """
+    with open_store(args) as store:
+        if not args.yes:
+            whole = f"everything of the user {store.settings.user!r}"
+            _confirm(whole if args.everything else args.id or f"the session {args.session}")
+        purged = store.purge(args.id, session_id=args.session, everything=args.everything)
+    lines = [f"memories erased: {purged.memories:,}"]
+    lines += [f"not erased from the backup {path}" for path in purged.backups]
+    emit(args, {"memories": purged.memories, "backups": purged.backups}, "\n".join(lines))
+
+
+def _confirm(what: str) -> None:
+    if sys.stdin.isatty():
+        print(f"Erase {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+            return
+    raise InputError(f"nothing was erased; add --yes to erase {what} for good")
+
+
+def _doctor_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--repair", action="store_true", help="rebuild the indexes first")
+
+
+@command(_doctor_options)
+def doctor_command(args: Namespace) -> int:
+    """Check the sandbox's layers, the store and its indexes. Exits non-zero on a fault."""
+    from rlm_memory.repl.diagnosis import diagnose
+
+    settings = settings_from(args)
+    sandbox, store = diagnose(settings), _examine(settings, args.repair)
+    ok = sandbox.ok and not store["problems"]
+    lines = [f"Sandbox: {'cells run' if sandbox.ok else 'cells are refused'}"]
+    lines += [f"  {'on ' if it.active else 'OFF'}  {it.name}: {it.reason}" for it in sandbox.layers]
+    lines.append(f"Store: {store['path']}")
+    lines += [f"  FAULT  {problem}" for problem in store["problems"]]
+    if not store["problems"]:
+        lines.append(f"  sound; memories of the user {settings.user!r}: {store['memories']:,}")
+    elif not args.repair:
+        lines.append("  `rlm-memory doctor --repair` rebuilds the indexes from the memories")
+    lines.append(f"Model: {settings.model or 'none, so sub-calls and `ask` are off'}")
+    data = {"ok": ok, "sandbox": asdict(sandbox), "store": store, "model": settings.model}
+    emit(args, data, "\n".join(lines))
+    return 0 if ok else 1
+
+
+def _examine(settings: "Settings", repair: bool) -> dict[str, Any]:
+    from rlm_memory import MemoryStore
+    from rlm_memory.env import backups
+    from rlm_memory.home import database_path
+
+    found: dict[str, Any] = {"path": database_path(settings), "memories": None}
+    try:
+        with MemoryStore(settings=settings) as store:
+            if repair:
+                backups.repair(store)
+            return found | {"problems": backups.problems(store), "memories": store.count()}
+    except RLMMemoryError as error:
+        return found | {"problems": [str(error)]}

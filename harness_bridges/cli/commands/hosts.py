@@ -1,0 +1,186 @@
+"""The commands that set hosts up, and those that hosts run."""
+
+import gc
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from rlm_memory.errors import InputError, NotFoundError, suggest
+from rlm_memory.harness_bridges.cli.commands import command
+from rlm_memory.harness_bridges.cli.output import emit
+from rlm_memory.harness_bridges.cli.scope import settings_from
+
+
+def _hook_options(parser: ArgumentParser) -> None:
+    parser.add_argument("host", choices=("claude", "openclaw"))
+    parser.add_argument("--read-only", action="store_true", help="for openclaw's tools")
+    parser.add_argument("--describe", action="store_true", help="print openclaw's tools and exit")
+
+
+@command(_hook_options)
+def hook_command(args: Namespace) -> None:
+    """Handle a host's events. `install` makes the host run this; you need not.
+
+    claude reads one event of Claude Code's on standard input, and exits with 0 whatever happens.
+    openclaw serves its plugin.
+    """
+    if args.host == "claude":
+        _claude(args)
+    elif args.describe:
+        from rlm_memory.harness_bridges.openclaw.server import describe
+
+        print(json.dumps(describe(settings_from(args), read_only=args.read_only)))
+    else:
+        from rlm_memory.harness_bridges.openclaw.server import serve
+
+        serve(settings_from(args), read_only=args.read_only)
+
+
+def _claude(args: Namespace) -> None:
+    # In a process this short, collecting garbage takes a tenth of the time and frees nothing.
+    gc.disable()
+    try:
+        from rlm_memory.harness_bridges.claude.command import main
+
+        main(lambda: settings_from(args), args.set)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+# Each host's function in `installers`, which is too slow to import for `--help`.
+_HOSTS = {
+    "claude": "plan_claude_code",
+    "claude-code": "plan_claude_code",
+    "claude-desktop": "plan_claude_desktop",
+    "cursor": "plan_cursor",
+    "jupyter": "plan_jupyter",
+    "langgraph": "plan_langgraph",
+    "mcp": "plan_mcp",
+    "openclaw": "plan_openclaw",
+}
+
+
+def _install_options(parser: ArgumentParser) -> None:
+    parser.add_argument("host", metavar="HOST", help=", ".join(_HOSTS))
+    parser.add_argument("--dry-run", action="store_true", help="list the changes and make none")
+    parser.add_argument("--uninstall", action="store_true", help="the memories are kept")
+    parser.add_argument(
+        "--config", metavar="PATH", type=Path, help="the host's settings, if not in the usual place"
+    )
+
+
+@command(_install_options)
+def install_command(args: Namespace) -> None:
+    """Plug the memory into a host, or take it out again.
+
+    Running it twice changes nothing, and the host's other settings are kept. The host will use the
+    store that --home, --agent and --user choose here.
+    """
+    from rlm_memory.harness_bridges import installers
+    from rlm_memory.harness_bridges.installing import InstallRequest, apply, command_for, steps
+
+    if args.host not in _HOSTS:
+        raise InputError(f"unknown host {args.host!r}. {suggest(args.host, _HOSTS)}")
+    installer = getattr(installers, _HOSTS[args.host])
+    settings = settings_from(args)
+    config = args.config and args.config.expanduser().absolute()
+    plan = installer(
+        InstallRequest(settings, command_for(settings, args.set), args.uninstall, config)
+    )
+    taken = steps(plan) if args.dry_run else apply(plan)
+    changes = [{"action": step.action, "path": str(step.path)} for step in taken]
+    lines = [f"{'would ' * args.dry_run}{step.action} {step.path}" for step in taken]
+    note = "" if args.dry_run and taken else plan.note
+    emit(
+        args,
+        {"host": args.host, "dry_run": args.dry_run, "changes": changes, "note": plan.note},
+        "\n".join([*(lines or ["Nothing to change."]), note]).strip(),
+    )
+
+
+def _mcp_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--read-only", action="store_true", help="offer no way to write")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--http", action="store_true", help="serve streamable HTTP at /mcp")
+    mode.add_argument("--new-token", action="store_true", help="print a new token for the user")
+    mode.add_argument("--revoke-tokens", action="store_true", help="end all of the user's tokens")
+    parser.add_argument("--host", default="127.0.0.1", help="with --http (default: %(default)s)")
+    parser.add_argument("--port", type=int, default=8765, help="0 picks one (default: %(default)s)")
+
+
+@command(_mcp_options)
+def mcp_command(args: Namespace) -> None:
+    """Serve the memory's tools to MCP clients, over stdio or HTTP.
+
+    Over stdio the client reaches the user that --user names. Over HTTP each request needs a bearer
+    token, which decides the user: make one with --new-token.
+    """
+    from rlm_memory.env import access_tokens
+    from rlm_memory.harness_bridges import require
+
+    settings = settings_from(args)
+    if args.new_token:
+        token = access_tokens.issue(settings, read_only=args.read_only)
+        return emit(args, {"token": token, "user": settings.user}, token)
+    if args.revoke_tokens:
+        count = access_tokens.revoke(settings)
+        return emit(args, {"revoked": count}, f"Tokens revoked: {count}")
+    require("mcp", "mcp")
+    if not args.http:
+        from rlm_memory.harness_bridges.mcp import stdio
+
+        stdio.serve(settings, read_only=args.read_only)
+    from rlm_memory.harness_bridges.mcp import http
+
+    def ready(url: str) -> None:
+        emit(args, {"url": url}, url)
+        sys.stdout.flush()
+
+    return http.serve(settings, args.host, args.port, read_only=args.read_only, ready=ready)
+
+
+_ACTIONS = ("status", "pause", "resume", "exclude", "include")
+
+
+def _capture_options(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=_ACTIONS, nargs="?", default="status")
+    parser.add_argument("folder", metavar="DIR", nargs="?", help="by default, this project")
+
+
+@command(_capture_options)
+def capture_command(args: Namespace) -> None:
+    """Pause what hosts capture, exclude a folder, or show how things stand.
+
+    What is said during a pause, or under an excluded folder, is not captured later either.
+    """
+    from rlm_memory.clock import now
+    from rlm_memory.env.projects import project_of
+    from rlm_memory.harness_bridges import failures
+    from rlm_memory.harness_bridges.adapter.consent import Consent
+
+    if args.folder and args.action not in ("exclude", "include"):
+        raise InputError(f"{args.action} covers every folder; for one, use exclude or include")
+    settings = settings_from(args)
+    consent = Consent.load(settings)
+    folder = os.path.realpath(os.path.expanduser(args.folder or project_of(".") or "."))
+    if args.action == "pause":
+        consent.pause(now())
+    elif args.action == "resume":
+        consent.resume(now())
+    elif args.action == "exclude":
+        consent.folders = sorted({*consent.folders, folder})
+    elif args.action == "include":
+        if folder not in consent.folders:
+            raise NotFoundError(f"`capture exclude` has not excluded {folder}")
+        consent.folders.remove(folder)
+    if args.action != "status":
+        consent.save()
+    state = "on" if consent.capturing else "paused" if settings.bridges.capture else "off"
+    failure = failures.last(settings)
+    lines = [f"Capture is {state}.", *(f"Excluded: {each}" for each in consent.excluded)]
+    lines += [f"Last failure of a hook: {failure}"] * bool(failure)
+    data = {"capture": state, "excluded": consent.excluded, "last_failure": failure}
+    emit(args, data, "\n".join(lines))

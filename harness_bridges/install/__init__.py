@@ -1,1 +1,0 @@
-"""Sets hosts up. A host's `install.py` lists the files it wants, and `plan.apply` writes them."""

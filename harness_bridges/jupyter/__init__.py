@@ -1,1 +1,0 @@
-"""Jupyter's kernel spec, and the same REPL at a terminal prompt."""
