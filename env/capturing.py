@@ -3,16 +3,25 @@
 A turn is known by its `origin`, a string that is the same however often a host hands it over.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rlm_memory.env.sql import bridges, origins
 from rlm_memory.env.store import Store
 
+Turn = Mapping[str, Any]
+"""A record for `add_many`, with a `role` and an `origin`."""
 
-def new_origins(store: Store, given: Iterable[str]) -> set[str]:
+
+def new_turns(store: Store, turns: Iterable[Turn]) -> list[Turn]:
     """Those that were neither stored nor skipped before."""
+    user = store.settings.user
     with store.db.reading() as connection:
-        return {each for each in given if bridges.is_new(connection, store.settings.user, each)}
+        return [turn for turn in turns if bridges.is_new(connection, user, turn["origin"])]
+
+
+def is_new(store: Store, origin: str) -> bool:
+    return bool(new_turns(store, [{"origin": origin}]))
 
 
 def skip_origins(store: Store, skipped: Iterable[str], copies: Iterable[str] = ()) -> None:

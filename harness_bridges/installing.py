@@ -1,7 +1,7 @@
 """How a host's files are changed: a plan, its steps, and edits to JSON settings.
 
-An installer is a function from a `Request` to a `Plan`. It writes nothing itself, so the dry run,
-idempotence and safe replacement of files are the same for every host.
+An installer is a function from an `InstallRequest` to a `Plan`. It writes nothing itself, so the
+dry run, idempotence and safe replacement of files are the same for every host.
 """
 
 import copy

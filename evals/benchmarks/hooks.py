@@ -23,7 +23,6 @@ from rlm_memory.evals.figures import Figure, percentile
 from rlm_memory.harness_bridges import failures
 from rlm_memory.harness_bridges.background import BackgroundService
 from rlm_memory.harness_bridges.installing import command_for
-from rlm_memory.harness_bridges.tools import Toolbox
 
 _TARGET_MS = 300
 _PROJECTS = 5
@@ -88,8 +87,8 @@ def _fill(store: MemoryStore, folder: Path, count: int) -> None:
 
 @contextmanager
 def _resident(store: MemoryStore) -> Iterator[None]:
-    with closing(BackgroundService(Toolbox(store), answer_hooks=True, maintain=False)) as residence:
-        residence.warm.wait()
+    with closing(BackgroundService(store, answer_hooks=True, maintain=False)) as service:
+        service.warm.wait()
         yield
 
 

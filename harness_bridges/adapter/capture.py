@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.capturing import new_origins, skip_origins
+from rlm_memory.env.capturing import Turn, new_turns, skip_origins
 from rlm_memory.env.importing.formats.agent_turns import INJECTED, is_memory_tool, turn
 from rlm_memory.env.importing.items import Repeats, digest
 from rlm_memory.env.importing.shapes import (
@@ -24,9 +24,6 @@ from rlm_memory.env.redaction import redact
 from rlm_memory.harness_bridges.adapter.consent import Consent
 from rlm_memory.harness_bridges.adapter.conversation import Conversation
 
-Turn = Mapping[str, Any]
-"""A record for `add_many`, with a `role` and an `origin`."""
-
 # Redaction sees this much beyond a cut, so that no credential is halved before it is recognised.
 _MARGIN = 20_000
 _BATCH = 200
@@ -34,14 +31,12 @@ _BATCH = 200
 
 def capture(store: MemoryStore, conversation: Conversation, turns: Iterable[Turn]) -> None:
     """Commits in batches, so a hook that times out on a long history keeps what it saved."""
-    given = list(turns)
-    unseen = new_origins(store, (turn["origin"] for turn in given))
-    new = [turn for turn in given if turn["origin"] in unseen]
+    new = new_turns(store, turns)
     if not new:
         return
     consent = Consent.load(store.settings)
     if not consent.capturing or consent.excludes(conversation):
-        skip_origins(store, unseen)
+        skip_origins(store, (turn["origin"] for turn in new))
         return
     allowed = [turn for turn in new if _allowed(consent, turn)]
     for start in range(0, len(allowed), _BATCH):

@@ -14,9 +14,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rlm_memory.env import access_tokens
 from rlm_memory.errors import ConfigError
-from rlm_memory.harness_bridges.mcp.pool import Tenants
 from rlm_memory.harness_bridges.mcp.server import Context, make_server
 from rlm_memory.harness_bridges.tools import Toolbox
+from rlm_memory.harness_bridges.tools.toolbox import ToolboxPool
 from rlm_memory.settings import Settings
 
 _WRITE = "write"
@@ -34,7 +34,7 @@ class _Verifier:
         return AccessToken(token=token, client_id=grant.user, scopes=scopes)
 
 
-def make_app(settings: Settings, pool: Tenants, host: str, read_only: bool) -> ASGIApp:
+def make_app(settings: Settings, pool: ToolboxPool, host: str, read_only: bool) -> ASGIApp:
     """The SDK's own `auth` option would advertise an OAuth server, and there is none."""
 
     def toolbox_for(context: Context) -> Toolbox:
@@ -65,7 +65,7 @@ def serve(
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise ConfigError(f"cannot listen on {host} port {port}: {error}") from None
-    with listener, closing(Tenants(settings)) as pool:
+    with listener, closing(ToolboxPool(settings)) as pool:
         app = make_app(settings, pool, host, read_only)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS)
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/mcp")

@@ -10,8 +10,8 @@ from typing import Any, NoReturn, TextIO
 from rlm_memory.env.projects import project_of
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.mcp.handshake import EarlyReplies
-from rlm_memory.harness_bridges.mcp.pool import Tenants
 from rlm_memory.harness_bridges.tools.catalogue import offered
+from rlm_memory.harness_bridges.tools.toolbox import ToolboxPool
 from rlm_memory.settings import Settings
 
 
@@ -32,7 +32,7 @@ def serve(settings: Settings, *, read_only: bool) -> NoReturn:
         finally:
             os._exit(0)
 
-    with closing(Tenants(settings, close_timeout=0)) as pool:
+    with closing(ToolboxPool(settings, close_timeout=0)) as pool:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: threading.Thread(target=shut_down).start())
         warming = threading.Thread(target=warm_up, daemon=True)
@@ -51,7 +51,7 @@ def serve(settings: Settings, *, read_only: bool) -> NoReturn:
     shut_down()
 
 
-def _hand_over(streams: Any, pool: Tenants, user: str, read_only: bool) -> None:
+def _hand_over(streams: Any, pool: ToolboxPool, user: str, read_only: bool) -> None:
     import anyio
     from mcp.server.stdio import stdio_server
 

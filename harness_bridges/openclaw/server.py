@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.capturing import new_origins, skip_origins
+from rlm_memory.env.capturing import is_new, skip_origins
 from rlm_memory.env.importing.formats.openclaw import turns
 from rlm_memory.env.importing.items import digest
 from rlm_memory.env.importing.shapes import as_dict, as_list, as_text, as_time
@@ -172,11 +172,10 @@ class History:
                 self.unanswered.append(turn)
                 continue
             mark = f"openclaw-prompt:{digest(reply, turn.get('speaker'), turn['content'])}"
-            unseen = new_origins(store, (mark, turn["origin"]))
-            if mark not in self._marks and mark in unseen:
+            if mark not in self._marks and is_new(store, mark):
                 self._marks.add(mark)
                 self.turns.append(turn)
-            elif turn["origin"] in unseen:
+            elif is_new(store, turn["origin"]):
                 self._copies.append(turn["origin"])
 
     def mark_saved(self) -> None:

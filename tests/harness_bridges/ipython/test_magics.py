@@ -18,7 +18,7 @@ def shell(store, tmp_path, monkeypatch):
     made.user_ns["store"] = store
     made.run_line_magic("load_ext", "rlm_memory")
     yield made
-    made.find_line_magic("memory").__self__.desk.close()
+    made.find_line_magic("memory").__self__.current.close()
     made.cleanup()
     InteractiveShell.clear_instance()
 

@@ -2,6 +2,8 @@ import base64
 import json
 import os
 import signal
+import subprocess
+import sys
 from typing import ClassVar
 
 import jupyter_kernel_test
@@ -179,3 +181,26 @@ def test_each_user_gets_a_kernel_and_uninstall_removes_only_that_one(cli, instal
     assert "--user=Ada/../x" in json.loads((own / "kernel.json").read_text())["argv"]
     assert cli("install", "jupyter", "--user", "Ada/../x", "--uninstall").status == 0
     assert [each.name for each in kernels.iterdir()] == ["rlm-memory"]
+
+
+def test_a_kernel_spec_that_the_first_release_installed_still_starts(installed):
+    module = "rlm_memory.harness_bridges.assembly.kernel"
+    scope = [f"--home={installed / 'home'}", "--agent=default", "--user=default"]
+    argv = [sys.executable, "-P", "-m", module, *scope, "-f", "{connection_file}"]
+    folder = installed / "data" / "kernels" / "released"
+    folder.mkdir()
+    spec = {"argv": argv, "display_name": "released", "language": "python"}
+    (folder / "kernel.json").write_text(json.dumps(spec))
+    manager, client = start_new_kernel(kernel_name="released")
+    try:
+        _, outputs = execute(client, "print(memories.content.iloc[0] == " + repr(HOSTILE) + ")")
+        assert "".join(content["text"] for _, content in outputs) == "True\n"
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel()
+
+
+def test_a_script_that_the_first_release_installed_still_runs(installed):
+    script = "import sys; from rlm_memory.harness_bridges.cli.main import main; sys.exit(main())"
+    words = [sys.executable, "-c", script, "--home", installed / "home", "recall", "--json"]
+    assert HOSTILE in [each["content"] for each in json.loads(subprocess.check_output(words))]

@@ -160,19 +160,25 @@ def test_a_purge_leaves_the_tool_working_and_without_what_was_erased(tools, stor
 
 
 def test_cancelling_a_waiting_call_spares_the_running_one(tools):
+    async def until(condition):
+        while not condition():
+            await asyncio.sleep(0.01)
+
     async def scenario():
         await tools.acall("memory_repl", {"code": "x = 5"})
         running = asyncio.create_task(tools.acall("memory_repl", {"code": "while True: pass"}))
-        await asyncio.sleep(0.2)
-        cancel = threading.Event()
-        threading.Timer(0.1, cancel.set).start()
+        slot, cancel = tools._repls._slots[None], threading.Event()
+        await until(slot.lock.locked)
         call = {"name": "memory_repl", "arguments": {"code": "x = 6"}, "cancel": cancel}
-        assert "cancelled" in (await asyncio.to_thread(tools.call, **call)).text
+        waiting = asyncio.create_task(asyncio.to_thread(tools.call, **call))
+        await until(lambda: slot.callers == 2)
+        cancel.set()
+        assert "cancelled" in (await waiting).text
         assert not running.done()
         running.cancel()
         return await tools.acall("memory_repl", json.dumps({"code": "x"}))
 
-    assert asyncio.run(asyncio.wait_for(scenario(), 25)).text == "5"
+    assert asyncio.run(scenario()).text == "5"
 
 
 @pytest.mark.slow
