@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from rlm_memory.budget import Usage
 from rlm_memory.subcalls.text import clip
+from rlm_memory.text import shorten
 
 Kind = Literal["ask", "child", "turn", "cell", "batch", "call"]
 Phase = Literal["start", "end"]
@@ -182,5 +183,4 @@ def _details(step: Step) -> Iterator[str]:
 
 
 def _gist(text: object, width: int = 72) -> str:
-    line = " ".join(str(text or "")[: width * 4].split())
-    return line if len(line) <= width else line[: width - 1] + "…"
+    return shorten(str(text or ""), width)
