@@ -4,36 +4,53 @@ import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Collection
 from importlib import import_module
-from typing import Any
+from inspect import getdoc
 
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.evals.figures import table
 from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import shared_options
 
-EVALS = (
-    "beam",
-    "beam-qa",
-    "browsecomp",
-    "conflicts",
-    "injection",
-    "jsonl",
-    "locomo",
-    "locomo-qa",
-    "longbench",
-    "longmemeval",
-    "needle",
-    "needles",
-    "oolong",
-    "oolong-pairs",
-    "plumbing",
-    "ranking",
-)
+# Each eval is a function of its own name in one of these modules. It adds its options to the
+# parser that it is given, and its docstring is its help.
+_MODULES = {
+    "conflicts": "conflicts",
+    "injection": "injection",
+    "longcontext.commands": "beam-qa browsecomp jsonl locomo-qa longbench longmemeval "
+    "needle needles oolong oolong-pairs",
+    "plumbing.checks": "plumbing",
+    "retrieval.commands": "beam locomo ranking",
+}
+EVALS = dict(sorted((name, module) for module in _MODULES for name in _MODULES[module].split()))
 BENCHMARKS = ("calls", "durability", "hooks", "import", "lifecycle", "named", "sandbox", "search")
 
 
+class EvalParser(ArgumentParser):
+    """Parses the words after the name of an eval or a benchmark."""
+
+    def __init__(self, command: str, description: str | None, outer: Namespace) -> None:
+        super().__init__(
+            f"rlm-memory {command}",
+            description=description,
+            parents=[shared_options()],
+            formatter_class=RawDescriptionHelpFormatter,
+        )
+        self._outer = outer
+
+    def parse(self) -> Namespace:
+        shared = {
+            key: getattr(self._outer, key) for key in ("home", "agent", "user", "set", "json")
+        }
+        args = self.parse_args(self._outer.options, Namespace(**shared))
+        self._outer.json = args.json  # The caller prints errors, and must know how.
+        return args
+
+
 def run_eval(args: Namespace) -> int | None:
-    status: int | None = _run("eval", "suites", EVALS, args.name, args)
+    _check("eval", args.name, EVALS)
+    module = import_module(f"rlm_memory.evals.{EVALS[args.name]}")
+    function = getattr(module, args.name.replace("-", "_"))
+    status: int | None = function(EvalParser(f"eval {args.name}", getdoc(function), args))
     return status
 
 
@@ -41,25 +58,16 @@ def run_benchmarks(args: Namespace) -> None:
     """The one that is named, or else all."""
     data, tables = {}, []
     for name in [args.name] if args.name else BENCHMARKS:
+        _check("bench", name, BENCHMARKS)
+        module = import_module(f"rlm_memory.evals.benchmarks.{name}")
+        module.configure(parser := EvalParser(f"bench {name}", module.__doc__, args))
         print(f"benchmark: {name}", file=sys.stderr)
-        figures = _run("bench", "benchmarks", BENCHMARKS, name, args)
+        figures = module.run(parser.parse())
         data[name] = [figure.to_dict() for figure in figures]
         tables.append(f"## {name}\n\n{table(figures)}")
     emit(args, data, "\n\n".join(tables))
 
 
-def _run(command: str, package: str, names: Collection[str], name: str, args: Namespace) -> Any:
-    if name not in names:
-        raise InputError(f"unknown {command} {name!r}. {suggest(name, names)}")
-    module = import_module(f"rlm_memory.evals.{package}.{name.replace('-', '_')}")
-    parser = ArgumentParser(
-        f"rlm-memory {command} {name}",
-        description=module.__doc__,
-        parents=[shared_options()],
-        formatter_class=RawDescriptionHelpFormatter,
-    )
-    module.configure(parser)
-    shared = {key: getattr(args, key) for key in ("home", "agent", "user", "set", "json")}
-    own = parser.parse_args(args.options, Namespace(**shared))
-    args.json = own.json
-    return module.run(own)
+def _check(command: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError(f"unknown {command} {name!r}. {suggest(name, known)}")

@@ -1,9 +1,17 @@
-"""A measured figure beside its target."""
+"""Measuring, and showing what was measured beside its target."""
 
+import json
 import math
+import os
+import subprocess
+import sys
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
+
+from rlm_memory.errors import StoreError
 
 
 @dataclass(frozen=True)
@@ -48,3 +56,40 @@ def table(figures: Sequence[Figure]) -> str:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def markdown(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in [head, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "no price"
+    return f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}"
+
+
+@dataclass(frozen=True)
+class MeasuredCommand:
+    output: Any
+    """The JSON that it printed."""
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+
+
+def measure_command(home: Path, *words: str, check: bool = True) -> MeasuredCommand:
+    """Run `rlm-memory WORDS` in a process of its own, whatever the environment configures."""
+    command = [sys.executable, "-P", "-m", "rlm_memory", f"--home={home}", "--json", *words]
+    plain = {k: v for k, v in os.environ.items() if not k.startswith("RLM_MEMORY_")}
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=plain) as process:
+        output = process.stdout.read() if process.stdout else b""
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    if status and check:
+        raise StoreError(f"`{' '.join(words)}` failed: {output.decode(errors='replace')}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return MeasuredCommand(json.loads(output), seconds, usage.ru_utime + usage.ru_stime, peak)

@@ -36,7 +36,7 @@ def rlm(
         if context not in state.metadata:
             raise KeyError(f"sample {state.sample_id} has no metadata[{context!r}] to ask about")
         main = get_model()
-        models = (_Bridge(main), _Bridge(get_model(sub_model) if sub_model else main))
+        models = (_InspectModel(main), _InspectModel(get_model(sub_model) if sub_model else main))
         # Inspect has its own cache, and its own retries, which ours would only multiply.
         engine = RLM(*models, budget, settings={"calls.cache": False, "calls.retries": 0})
         try:
@@ -53,7 +53,7 @@ def rlm(
     return solve
 
 
-class _Bridge:
+class _InspectModel:
     """One of Inspect's models as a function that the engine's threads can call."""
 
     def __init__(self, model: Model) -> None:

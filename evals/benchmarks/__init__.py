@@ -1,4 +1,4 @@
-"""Speed benchmarks, one module or package each, found by name by `rlm-memory bench NAME`.
+"""Speed benchmarks, one module each, listed in evals/commands.py.
 
 Each has `configure(parser)` and `run(args) -> list[Figure]`; its docstring is its help.
 """

@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.backups import problems
 from rlm_memory.evals.crashes import kill_writer, missing, start_writer
-from rlm_memory.evals.figures import Figure
+from rlm_memory.evals.figures import Figure, measure_command
+from rlm_memory.evals.retrieval.signals import stored_vectors
 
 _EMBEDDING_EVERY = 10  # A writer that embeds takes seconds to start.
 _WRITERS, _WRITES = 8, 200
@@ -21,7 +21,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> list[Figure]:
     with tempfile.TemporaryDirectory() as folder:
-        return _kills(Path(folder, "kills"), args.kills, args.seed) + _crowd(Path(folder, "crowd"))
+        return _kills(Path(folder, "kills"), args.kills, args.seed) + _at_once(
+            Path(folder, "crowd")
+        )
 
 
 def _kills(home: Path, kills: int, seed: int) -> list[Figure]:
@@ -32,16 +34,17 @@ def _kills(home: Path, kills: int, seed: int) -> list[Figure]:
     with MemoryStore(home, settings={"search.semantic": True}) as store:
         store.sync()
         ids = [memory.id for memory in store.recall()]
-        unembedded = len(ids) - len(store.searcher.vectors(ids))
+        unembedded = len(ids) - len(stored_vectors(store, ids))
+        faults = measure_command(home, "doctor", check=False).output["store"]["problems"]
         return [
             Figure(f"Writes acknowledged before {kills} kills", len(words)),
             Figure("Of those, lost", len(missing(store, words)), at_most=0),
             Figure("Memories with no vector after `sync`", unembedded, at_most=0),
-            Figure("Faults that `doctor` finds", len(problems(store)), at_most=0),
+            Figure("Faults that `doctor` finds", len(faults), at_most=0),
         ]
 
 
-def _crowd(home: Path) -> list[Figure]:
+def _at_once(home: Path) -> list[Figure]:
     writers = [start_writer(home, f"w{n}", _WRITES) for n in range(_WRITERS)]
     for writer in writers:
         writer.communicate()

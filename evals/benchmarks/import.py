@@ -1,34 +1,20 @@
 """Import a generated ChatGPT export, and one a tenth its size, before embedding."""
 
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from rlm_memory.errors import StoreError
 from rlm_memory.evals import corpus
-from rlm_memory.evals.figures import Figure
+from rlm_memory.evals.figures import Figure, MeasuredCommand, measure_command
 
 _MB = 1_000_000
 _STOCK = 20_000
-
-
-@dataclass(frozen=True)
-class _Run:
-    seconds: float
-    cpu_seconds: float
-    peak_mb: float
-    added: int
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -44,8 +30,9 @@ def run(args: Namespace) -> list[Figure]:
         export = write_export(folder / "large.json", size * _MB, stock)
         large, again = _import(export), _import(export)
         rows = _import(_write_lines(folder / "rows.jsonl", corpus.records(args.rows)))
+    added = rows.output["added"]
     return [
-        Figure(f"Messages in a {size:,} MB ChatGPT export", large.added),
+        Figure(f"Messages in a {size:,} MB ChatGPT export", large.output["added"]),
         Figure("Time to import it", large.seconds, "s"),
         Figure("Peak memory", large.peak_mb, "MB", at_most=500),
         Figure(
@@ -53,8 +40,8 @@ def run(args: Namespace) -> list[Figure]:
         ),
         Figure("CPU time, against a tenth", large.cpu_seconds / small.cpu_seconds, "x", at_most=12),
         Figure("Time to import it again", again.seconds, "s"),
-        Figure("Memories added by importing it again", again.added, at_most=0),
-        Figure(f"{rows.added:,} JSON Lines", rows.added / rows.seconds, "rows/s", at_least=10_000),
+        Figure("Memories added by importing it again", again.output["added"], at_most=0),
+        Figure(f"{added:,} JSON Lines", added / rows.seconds, "rows/s", at_least=10_000),
     ]
 
 
@@ -113,16 +100,5 @@ def _write_lines(path: Path, records: Iterable[dict[str, Any]]) -> Path:
     return path
 
 
-def _import(path: Path) -> _Run:
-    """The whole command in a process of its own, so that its peak memory is its own."""
-    command = [sys.executable, "-m", "rlm_memory", "--home", f"{path}.home", "--json"]
-    command += ["--set", "search.semantic=false", "import", str(path)]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read() if process.stdout else b""
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status:
-        raise StoreError(f"importing {path.name} failed: {output.decode()}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / _MB
-    return _Run(seconds, usage.ru_utime + usage.ru_stime, peak, json.loads(output)["added"])
+def _import(path: Path) -> MeasuredCommand:
+    return measure_command(Path(f"{path}.home"), "--set=search.semantic=false", "import", str(path))

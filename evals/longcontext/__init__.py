@@ -1,1 +1,1 @@
-"""Long-context question answering: tasks, the methods compared, the runner and its report."""
+"""Long-context question answering: the methods compared, the runner and its report."""

@@ -1,6 +1,5 @@
 """A run's folder: its settings, its results so far, what it has spent, and its trajectories."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -9,57 +8,89 @@ import shutil
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from rlm_memory import Usage
 from rlm_memory.errors import ConfigError, InputError
-from rlm_memory.evals.longcontext.results import Result
+from rlm_memory.files import locked, replacing
 from rlm_memory.home import make_private
-from rlm_memory.subcalls.storage import read_records
 
 FORMAT = 1
 
 
+@dataclass(frozen=True)
+class QuestionResult:
+    id: str
+    method: str
+    question: str
+    expected: str
+    reply: str
+    ending: str
+    """`answered`, `does_not_fit`, a limit of the question's own budget, or why it is unfinished."""
+    score: float | None
+    """By the set's rule. None if the attempt is unfinished, and so is to be made again."""
+    seconds: float = 0.0
+    usage: Usage = field(default_factory=Usage)
+    trajectory: str | None = None
+    error: str | None = None
+    judge: str | None = None
+    judged: float | None = None
+
+    def mark(self, judge: str | None) -> float | None:
+        """The score that counts, or None if there is still work to do for it."""
+        if judge is None or self.score is None:
+            return self.score
+        return self.judged if self.judge == judge else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"usage": self.usage.to_dict()}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        own = {each.name: values[each.name] for each in fields(cls)}
+        own["usage"] = Usage.from_dict(own["usage"])
+        return cls(**own)
+
+
 class RunFolder:
-    """Reads what an earlier sitting left. Nothing is written outside `writing`."""
+    """Reads what an earlier invocation left. Nothing is written outside `writing`."""
 
     def __init__(self, path: Path, identity: Mapping[str, Any]) -> None:
         self.path = path
         self._identity = identity
         self._lock = threading.Lock()
-        self.results: dict[tuple[str, str], Result] = {}
+        self.results: dict[tuple[str, str], QuestionResult] = {}
         """The latest, by method and question."""
-        self._sittings = self._check()
+        self._invocations = self._check()
         self.spent_before = Usage.from_dict(self._read("spent.json") or {})
-        for record in read_records(path / "results.jsonl"):
-            with suppress(KeyError, TypeError):
-                result = Result.from_dict(record)
-                self.results[result.method, result.id] = result
+        with suppress(FileNotFoundError), (path / "results.jsonl").open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError, KeyError, TypeError):  # A crash may have cut it short.
+                    result = QuestionResult.from_dict(json.loads(line))
+                    self.results[result.method, result.id] = result
 
     @contextmanager
-    def writing(self, sitting: Mapping[str, Any]) -> Iterator[None]:
-        with (make_private(self.path) / ".lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is using {self.path}") from None
-            record = {"format": FORMAT, **self._identity, "sittings": [*self._sittings, sitting]}
-            self.write("run.json", json.dumps(record, indent=2))
+    def writing(self, invocation: Mapping[str, Any]) -> Iterator[None]:
+        with locked(make_private(self.path) / ".lock", wait=False) as held:
+            if not held:
+                raise InputError(f"another run is using {self.path}")
+            record = {**self._identity, "sittings": [*self._invocations, invocation]}
+            self.write("run.json", json.dumps({"format": FORMAT, **record}, indent=2))
             yield
 
-    def add(self, result: Result) -> None:
+    def add(self, result: QuestionResult) -> None:
         with self._lock, (self.path / "results.jsonl").open("ab+") as file:
-            # A crash may have cut the last line short.
             if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
                 file.write(b"\n")
             file.write(json.dumps(result.to_dict()).encode() + b"\n")
             self.results[result.method, result.id] = result
 
-    def note_spend(self, this_sitting: Usage) -> None:
-        self.write("spent.json", json.dumps((self.spent_before + this_sitting).to_dict()))
+    def note_spend(self, since_start: Usage) -> None:
+        self.write("spent.json", json.dumps((self.spent_before + since_start).to_dict()))
 
-    def adopt(self, trajectory: Path | None, kind: str, id: str) -> str | None:
+    def keep_trajectory(self, trajectory: Path | None, kind: str, id: str) -> str | None:
         """Move a trajectory in, beside those of any earlier attempts. Returns its new name."""
         if trajectory is None or not trajectory.exists():
             return None
@@ -69,13 +100,11 @@ class RunFolder:
         return target.relative_to(self.path).as_posix()
 
     def write(self, name: str, text: str) -> None:
-        with self._lock:
-            draft = self.path / f".{name}.tmp"
+        with replacing(self.path / name) as draft:
             draft.write_text(text + "\n", "utf-8", "replace")
-            draft.replace(self.path / name)
 
     def _check(self) -> list[Any]:
-        """The earlier sittings, if their results can stand beside this one's."""
+        """The earlier invocations. Refuses a folder whose results would not be comparable."""
         if (earlier := self._read("run.json")) is None:
             if self.path.exists() and any(f.name[0] != "." for f in self.path.iterdir()):
                 raise InputError(f"{self.path} holds other files: give --out a folder of its own")

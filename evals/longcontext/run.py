@@ -2,31 +2,21 @@
 
 import json
 import platform
-import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rlm_memory import Budget, __version__, clock
-from rlm_memory.evals.longcontext.estimate import estimate
-from rlm_memory.evals.longcontext.examiner import Examiner
+from rlm_memory import Budget, Usage, __version__, clock
+from rlm_memory.evals.longcontext.calls import MethodSetup, templates
 from rlm_memory.evals.longcontext.folder import RunFolder, digest
-from rlm_memory.evals.longcontext.methods import make_method
-from rlm_memory.evals.longcontext.methods.base import Setup
-from rlm_memory.evals.longcontext.methods.subject import Subject
-from rlm_memory.evals.longcontext.plan import plan
-from rlm_memory.evals.longcontext.prompting import templates
-from rlm_memory.evals.longcontext.report.page import page
-from rlm_memory.evals.longcontext.report.summary import Report, summarise
-from rlm_memory.evals.longcontext.report.table import tables
-from rlm_memory.evals.longcontext.runner import Runner
-from rlm_memory.evals.longcontext.task import Case, Task
+from rlm_memory.evals.longcontext.methods import OpenCase, make_method
+from rlm_memory.evals.longcontext.page import page
+from rlm_memory.evals.longcontext.plan import estimate, plan
+from rlm_memory.evals.longcontext.report import EvalReport, summarise, tables
+from rlm_memory.evals.longcontext.runner import EvalRunner, Evaluator
+from rlm_memory.evals.tasks.task import Case, Task
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls.concurrency import Stop
-from rlm_memory.subcalls.endpoints import Endpoints, required
-from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.secrets import Secrets
 
 # These change how fast a run goes and not what it finds, so a run may resume with others.
 _PACE = ("concurrency", "retries", "timeout", "cache", "trajectories")
@@ -38,8 +28,8 @@ _STAND_IN = (
 
 
 @dataclass(frozen=True)
-class Design:
-    """The choices that are not the task's or the configuration's."""
+class RunOptions:
+    """What the command line chose, apart from the task and the settings."""
 
     name: str
     methods: list[str]
@@ -51,39 +41,31 @@ class Design:
     judge_api_base: str | None = None
     jobs: int = 4
     cap: Budget = field(default_factory=lambda: Budget(None, None, None, None))
-    """Calls, tokens and dollars over all sittings, and seconds in this one."""
+    """Calls, tokens and dollars over all invocations, and seconds in this one."""
     out: Path | None = None
     plumbing: bool = False
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
-class Run:
+class EvalRun:
     """Making one reads the task and any earlier results, and calls no model."""
 
-    def __init__(self, task: Task, design: Design, settings: Settings) -> None:
-        self._task, self._design = task, design
-        self._settings = settings = replace(
-            settings, calls=replace(settings.calls, trajectories=True)
-        )
-        self.questions = plan(task, design.seed, design.limit, design.categories)
-        self._roster = required(Endpoints.configured(settings))
-        self._judge = (
-            Endpoints.configured(self._judge_settings, design.judge) if design.judge else None
-        )
-        for roster in filter(None, (self._roster, self._judge)):
-            roster.check_prices(design.cap, settings.budget)
-        self._identity = identity = self._without_secrets(self._what_decides_the_scores())
-        default = settings.home / "evals" / f"{design.name}-{digest(identity)}"
-        self.folder = RunFolder(design.out or default, identity)
-        idle = self._setup(Ledger(design.cap))
-        methods = {name: make_method(name, idle) for name in design.methods}
-        judge = self._judge.main if self._judge else None
-        self.estimate = estimate(self.questions, methods, judge, self.folder, settings.budget)
+    def __init__(self, task: Task, options: RunOptions, settings: Settings) -> None:
+        self._task, self._options = task, options
+        self._settings = replace(settings, calls=replace(settings.calls, trajectories=True))
+        self.questions = plan(task, options.seed, options.limit, options.categories)
+        self._setup = setup = MethodSetup.create(self._settings, options.cap, options.top_k)
+        judging = self._judging(setup)
+        self._identity = setup.without_secrets(self._what_decides_the_scores())
+        default = settings.home / "evals" / f"{options.name}-{digest(self._identity)}"
+        self.folder = RunFolder(options.out or default, self._identity)
+        methods = {name: make_method(name, setup) for name in options.methods}
+        self.estimate = estimate(self.questions, methods, judging, self.folder, settings.budget)
 
     @property
     def allowance(self) -> Budget:
-        """What this sitting may spend."""
-        cap, spent = self._design.cap, self.folder.spent_before
+        """What this invocation may spend."""
+        cap, spent = self._options.cap, self.folder.spent_before
         used = {"max_calls": spent.calls, "max_tokens": spent.tokens, "max_cost": spent.cost}
         left: dict[str, Any] = {
             name: max(0, limit - amount)
@@ -95,55 +77,50 @@ class Run:
         usual = {"max_tokens": max(least, _MARGIN * self.estimate.total.tokens)}
         return replace(cap, **(left or usual))
 
-    def execute(self, progress: Callable[[int, int], None] = lambda done, total: None) -> Report:
-        design, folder = self._design, self.folder
-        setup = self._setup(Ledger(self.allowance))
-        judging = None
-        if self._judge:
-            judging = replace(setup, settings=self._judge_settings, roster=self._judge)
-        methods = {name: make_method(name, setup) for name in design.methods}
-        examiner = Examiner(setup, methods, judging, folder)
+    def execute(
+        self, progress: Callable[[int, int], None] = lambda done, total: None
+    ) -> EvalReport:
+        options, folder = self._options, self.folder
+        setup = self._setup.with_budget(self.allowance)
+        methods = {name: make_method(name, setup) for name in options.methods}
+        evaluator = Evaluator(setup, methods, self._judging(setup), folder)
 
         def tick(finished: int) -> None:
             folder.note_spend(setup.ledger.usage)
             progress(finished, self.estimate.answers)
 
-        def open_case(case: Case) -> Subject:
+        def open_case(case: Case) -> OpenCase:
             name = f"{case.name} {case.items[0].id}"
-            stop = Stop((setup.cancel,))
-            return Subject(case.material, name, self._settings, folder.path / "stores", stop)
+            return OpenCase(
+                case.context, name, self._settings, folder.path / "stores", setup.cancel
+            )
 
-        runner = Runner(examiner, open_case, setup.cancel, tick)
-        with folder.writing(self._without_secrets(self._sitting())):
-            runner.run(self._task, {each.id for each in self.questions}, design.jobs)
-            report = self._report(runner, examiner.judge, setup.ledger)
+        runner = EvalRunner(evaluator, open_case, setup.cancel, tick)
+        with folder.writing(setup.without_secrets(self._invocation(evaluator.judge))):
+            runner.run(self._task, {each.id for each in self.questions}, options.jobs)
+            report = self._report(runner, evaluator.judge, setup.ledger.usage)
             folder.write("report.json", json.dumps(asdict(report), indent=2))
             folder.write("report.md", tables(report))
             folder.write("report.html", page(report))
         return report
 
-    @property
-    def _judge_settings(self) -> Settings:
-        given = self._design.judge_api_base
-        base = self._settings.api_base if given is None else None if given == "none" else given
-        return replace(self._settings, api_base=base)
+    def _judging(self, setup: MethodSetup) -> MethodSetup | None:
+        judge, api_base = self._options.judge, self._options.judge_api_base
+        return setup.for_judge(judge, api_base) if judge else None
 
-    def _setup(self, ledger: Ledger) -> Setup:
-        return Setup(self._settings, self._roster, ledger, self._design.top_k, threading.Event())
-
-    def _report(self, runner: Runner, judge: str | None, ledger: Ledger) -> Report:
-        task, design, roster = self._task, self._design, self._roster
-        priced = all(each.price() is not None for each in (roster.main, roster.sub))
-        return Report(
-            task=design.name,
-            plumbing=design.plumbing,
-            model=roster.main.name,
-            sub_model=roster.sub.name,
+    def _report(self, runner: EvalRunner, judge: str | None, spent: Usage) -> EvalReport:
+        task, options, endpoints = self._task, self._options, self._setup.endpoints
+        priced = all(each.price() is not None for each in (endpoints.main, endpoints.sub))
+        return EvalReport(
+            task=options.name,
+            plumbing=options.plumbing,
+            model=endpoints.main.name,
+            sub_model=endpoints.sub.name,
             judge=judge,
-            seed=design.seed,
+            seed=options.seed,
             scoring=task.scoring,
-            rows=summarise(self.questions, design.methods, self.folder.results, judge, priced),
-            spent=(self.folder.spent_before + ledger.usage).to_dict(),
+            rows=summarise(self.questions, options.methods, self.folder.results, judge, priced),
+            spent=(self.folder.spent_before + spent).to_dict(),
             halted=runner.halted,
             errors=dict(runner.errors.most_common(5)),
             notes=[*task.notes, *[_STAND_IN] * (task.needs_judge and not judge)],
@@ -152,19 +129,19 @@ class Run:
         )
 
     def _what_decides_the_scores(self) -> dict[str, Any]:
-        settings, roster = self._settings, self._roster
+        settings, endpoints = self._settings, self._setup.endpoints
         return {
-            "task": self._design.name,
+            "task": self._options.name,
             "release": __version__,  # Stands for the engine's prompts, and for the rules.
             "source": dict(self._task.source),
-            "seed": self._design.seed,
-            "top_k": self._design.top_k,
+            "seed": self._options.seed,
+            "top_k": self._options.top_k,
             "settings": {
-                "model": roster.main.name,
-                "sub_model": roster.sub.name,
+                "model": endpoints.main.name,
+                "sub_model": endpoints.sub.name,
                 # A command's arguments choose its model, and may also hold a key.
                 "models_digest": digest([settings.model, settings.sub_model]),
-                "api_base": None if self._design.plumbing else settings.api_base,
+                "api_base": None if self._options.plumbing else settings.api_base,
                 "budget": asdict(settings.budget),
                 "calls": {k: v for k, v in asdict(settings.calls).items() if k not in _PACE},
                 "repl": asdict(settings.repl),
@@ -173,28 +150,15 @@ class Run:
             "prompts": templates(),
         }
 
-    def _sitting(self) -> dict[str, Any]:
+    def _invocation(self, judge: str | None) -> dict[str, Any]:
         return {
             "started": clock.now().isoformat(timespec="seconds"),
             "python": platform.python_version(),
             "platform": platform.platform(),
-            "arguments": self._design.arguments,
-            "methods": self._design.methods,
-            "judge": self._judge.main.name if self._judge else None,
+            "arguments": self._options.arguments,
+            "methods": self._options.methods,
+            "judge": judge,
             "allowance": asdict(self.allowance),
             "estimate": self.estimate.to_dict(),
             "questions": [each.id for each in self.questions],
         }
-
-    def _without_secrets(self, values: dict[str, Any]) -> dict[str, Any]:
-        """As it will read back from JSON."""
-        hide = Secrets(self._settings).out_of_error
-
-        def clean(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {name: clean(each) for name, each in value.items()}
-            if isinstance(value, list | tuple):
-                return [clean(each) for each in value]
-            return value if isinstance(value, int | float | None) else hide(str(value))
-
-        return dict(clean(values))

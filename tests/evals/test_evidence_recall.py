@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rlm_memory.evals import corpus
-from rlm_memory.evals.datasets import beam, locomo
+from rlm_memory.evals.tasks import conversations
 
 
 @pytest.fixture
@@ -47,13 +47,13 @@ def beam_folder(tmp_path):
 
 
 def test_locomo_keeps_captions_and_only_real_evidence(locomo_file):
-    (talk,) = locomo.load(locomo_file)
+    (talk,) = conversations.load_locomo(locomo_file)
     assert talk.records[0]["content"] == "I got a kitten a cat"
     assert [each.evidence for each in talk.questions] == [{"D1:1"}, {"D1:1", "D1:2"}, set()]
 
 
 def test_beam_cuts_markers_and_reads_nested_evidence(beam_folder):
-    (talk,) = beam.load(beam_folder)
+    (talk,) = conversations.load_beam(beam_folder)
     assert [each["content"] for each in talk.records] == ["Port 80?", "Use a proxy."]
     assert talk.questions[0].evidence == {"0", "1"}
 

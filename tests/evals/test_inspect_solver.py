@@ -2,9 +2,9 @@
 
 import pytest
 
-from rlm_memory.evals.longcontext.generated.aggregation import aggregation_cases
-from rlm_memory.evals.longcontext.scripted.checks import topic_pool
-from rlm_memory.evals.longcontext.scripted.model import ScriptedModel
+from rlm_memory.evals.plumbing.checks import topic_texts
+from rlm_memory.evals.plumbing.model import ScriptedModel
+from rlm_memory.evals.tasks.counting import aggregation_cases
 
 pytestmark = pytest.mark.opt_in
 
@@ -30,8 +30,8 @@ def evaluate(tmp_path, monkeypatch):
 
     def run(**options):
         samples = [
-            Sample(item.prompt, target=str(item.gold), metadata={"context": case.material.text})
-            for case in aggregation_cases(topic_pool(), [8192], 2, 0)
+            Sample(item.prompt, target=str(item.gold), metadata={"context": case.context.text})
+            for case in aggregation_cases(topic_texts(), [8192], 2, 0)
             for item in case.items
         ]
         task = inspect_ai.Task(samples, solver=rlm(), scorer=match())

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rlm_memory.env.lifecycle.conflicts import rules
 from rlm_memory.env.lifecycle.conflicts.claims import WORDS
 from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.evals.suites import conflicts as suite
+from rlm_memory.evals import conflicts as suite
 
 
 def current(store):

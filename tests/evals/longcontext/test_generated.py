@@ -3,33 +3,31 @@ from collections import Counter
 
 import pytest
 
-from rlm_memory.evals.longcontext.generated.aggregation import aggregation_cases
-from rlm_memory.evals.longcontext.generated.instances import Pool
-from rlm_memory.evals.longcontext.generated.needles import needle_task
-from rlm_memory.evals.longcontext.generated.pairs import pair_cases
-from rlm_memory.evals.longcontext.material import Text
-from rlm_memory.evals.longcontext.scripted import program
-from rlm_memory.evals.longcontext.scripted.checks import topic_pool
-from rlm_memory.evals.longcontext.scripted.model import spoiled
+from rlm_memory.evals.plumbing import program
+from rlm_memory.evals.plumbing.checks import topic_texts
+from rlm_memory.evals.plumbing.model import made_wrong
+from rlm_memory.evals.tasks.counting import LabelledTexts, aggregation_cases, pair_cases
+from rlm_memory.evals.tasks.needles import needle_task
+from rlm_memory.evals.tasks.task import TextContext
 from rlm_memory.tokens import count_tokens
 
 
 @pytest.fixture(scope="module")
-def pool():
-    return topic_pool()
+def labelled():
+    return topic_texts()
 
 
 @pytest.fixture(params=["needles", "aggregation", "pairs"])
-def make(request, pool):
+def make(request, labelled):
     return {
         "needles": lambda *chosen, seed: needle_task(*chosen, 3, seed).cases(),
-        "aggregation": lambda *chosen, seed: aggregation_cases(pool, *chosen, seed),
-        "pairs": lambda *chosen, seed: pair_cases(pool, *chosen, seed),
+        "aggregation": lambda *chosen, seed: aggregation_cases(labelled, *chosen, seed),
+        "pairs": lambda *chosen, seed: pair_cases(labelled, *chosen, seed),
     }[request.param]
 
 
 def _solved(case):
-    question, text = case.items[0].prompt, case.material.text
+    question, text = case.items[0].prompt, case.context.text
     if "access code" in question:
         return program.codes(question, text)
     lines = program.instance_lines(text)
@@ -40,13 +38,13 @@ def test_the_gold_answer_follows_from_the_text_and_the_question_alone(make):
     for case in make([1024, 6000], 15, seed=0):
         [item], answer = case.items, _solved(case)
         assert item.rule(answer, item.gold) == 1, item.question
-        assert item.rule(spoiled(answer), item.gold) < 0.01
+        assert item.rule(made_wrong(answer), item.gold) < 0.01
 
 
 def test_a_case_has_its_length_and_depends_only_on_its_seed_length_and_number(make):
     def last(lengths, seed):
         *_, case = make(lengths, 2, seed=seed)
-        return case.material.text, case.items[0]
+        return case.context.text, case.items[0]
 
     text, item = last([8192], 0)
     assert (text, item) == last([1024, 8192], 0)
@@ -58,28 +56,28 @@ def test_single_needles_lie_at_every_depth():
     cases = list(needle_task([8192], 10, 1, 0).cases())
     assert len({case.items[0].category for case in cases}) == 5
     for case in cases:
-        [item], text = case.items, case.material.text
+        [item], text = case.items, case.context.text
         low, high = map(int, item.category.removeprefix("depth ").rstrip("%").split("-"))
         assert low - 5 <= 100 * text.index(item.gold[0]) / len(text) <= high + 5
 
 
-def test_labels_are_hidden_and_users_are_skewed(pool):
-    sample = pool.sample(32_000, random.Random(0))
-    assert not set(pool.labels) & set(sample.material.text.split())
+def test_labels_are_hidden_and_users_are_skewed(labelled):
+    sample = labelled.sample(32_000, random.Random(0))
+    assert not set(labelled.labels) & set(sample.context.text.split())
     [(_, most), *_, (_, fewest)] = Counter(row.user for row in sample.instances).most_common()
     assert most > 20 * fewest
 
 
-def test_listing_every_pair_does_not_pay_at_any_length(pool):
-    for case in pair_cases(pool, [8192, 131072], 4, 0):
-        users = {line.split("||")[1] for line in case.material.text.split("\n")}
+def test_listing_every_pair_does_not_pay_at_any_length(labelled):
+    for case in pair_cases(labelled, [8192, 131072], 4, 0):
+        users = {line.split("||")[1] for line in case.context.text.split("\n")}
         assert len(case.items[0].gold) < 0.5 * len(users) * (len(users) - 1) / 2
 
 
 def test_labels_that_are_only_numbers_come_with_examples():
-    assert "Examples of '1': Who won?" in Pool({"0": ["Why?"], "1": ["Who won?"]}).legend
+    assert "Examples of '1': Who won?" in LabelledTexts({"0": ["Why?"], "1": ["Who won?"]}).legend
 
 
-def test_a_long_texts_tokens_are_estimated_closely(pool):
-    text = pool.sample(100_000, random.Random(0)).material.text
-    assert Text(text).tokens == pytest.approx(count_tokens(text), rel=0.03)
+def test_a_long_texts_tokens_are_estimated_closely(labelled):
+    text = labelled.sample(100_000, random.Random(0)).context.text
+    assert TextContext(text).tokens == pytest.approx(count_tokens(text), rel=0.03)

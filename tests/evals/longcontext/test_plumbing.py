@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from rlm_memory.evals.longcontext.scripted.checks import Rig, at_scale, scripted_settings
-from rlm_memory.evals.longcontext.scripted.model import ScriptedModel
+from rlm_memory.evals.plumbing.checks import ScriptedRuns, at_scale, scripted_settings
+from rlm_memory.evals.plumbing.model import ScriptedModel
 from rlm_memory.settings import load_settings
 
 
@@ -32,8 +32,10 @@ class _Faulty(ScriptedModel):
 )
 def test_the_row_checks_pass_and_can_fail(home, tmp_path, old, new, missed):
     settings = scripted_settings(load_settings(home), home)
-    rig = Rig(settings, tmp_path / "out", lambda name: contextlib.nullcontext(lambda *_: None))
-    failed = [each.name for each in at_scale(rig, 8192, _Faulty(old, new)) if each.met is False]
+    runs = ScriptedRuns(
+        settings, tmp_path / "out")
+    )
+    failed = [each.name for each in at_scale(runs, 8192, _Faulty(old, new)) if each.met is False]
     assert any(missed in name for name in failed) if missed else not failed
 
 

@@ -5,7 +5,8 @@ from datetime import date
 import pytest
 
 from rlm_memory.errors import InputError
-from rlm_memory.evals.datasets import browsecomp, labelled, longbench, longmemeval, oolong, own
+from rlm_memory.evals.tasks import conversations, documents, oolong, own
+from rlm_memory.evals.tasks.oolong import load_labelled
 
 _TEXTS = {"food": ["Café au lait, please"], "sport": ["Who won?"]}
 
@@ -23,16 +24,16 @@ _TEXTS = {"food": ["Café au lait, please"], "sport": ["Who won?"]}
     ],
 )
 def test_labelled_files_of_every_kind_read_alike(write, name, content):
-    assert labelled.load(write(name, content)) == _TEXTS
+    assert load_labelled(write(name, content)) == _TEXTS
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-8-sig", "utf-16"])
 def test_numbered_labels_take_their_names_in_any_encoding(tmp_path, encoding):
     path = tmp_path / "a.txt"
     path.write_bytes("0 Café au lait, please\r\n1 Who won?\r\n".encode(encoding))
-    assert labelled.load(path, ["food", "sport"]) == _TEXTS
+    assert load_labelled(path, ["food", "sport"]) == _TEXTS
     with pytest.raises(InputError, match=r"line 2: the label is '1'"):
-        labelled.load(path, ["food"])
+        load_labelled(path, ["food"])
 
 
 def _synth(id, answer, kind, window=1, length=1024, dataset="trec_coarse"):
@@ -65,7 +66,7 @@ def synth(write):
 def test_oolongs_questions_share_their_window_and_are_chosen_by_set_and_length(synth):
     assert oolong.is_published(synth)
     short, long = oolong.cases(synth, "trec_coarse", None)
-    assert short.material.text == "window 1"
+    assert short.context.text == "window 1"
     assert [item.gold for item in short.items] == [12, date(2023, 3, 4), "90210"]
     assert [case.items for case in oolong.cases(synth, None, [131 * 1024])] == [long.items]
 
@@ -80,7 +81,7 @@ def test_published_pairs_are_joined_to_the_window_of_their_length(write, synth):
     rows = [{"id": "1", "question": "List.", "answer": ["(9, 3)"]}]
     rows.append({"id": "2", "question": "List.", "answer": []})
     [case] = oolong.pair_cases(write("oolong-pairs-1024.json", rows), synth, None)
-    assert (case.material.text, [i.gold for i in case.items]) == ("window 1", [{(3, 9)}, set()])
+    assert (case.context.text, [i.gold for i in case.items]) == ("window 1", [{(3, 9)}, set()])
     with pytest.raises(InputError, match="no trec_coarse window of 2,048"):
         list(oolong.pair_cases(write("oolong-pairs-2048.json", rows), synth, None))
 
@@ -99,9 +100,11 @@ def test_longmemeval_is_in_date_order_and_does_not_give_its_evidence_away(write)
             [{"role": "user", "content": "Leaving."}, {"role": "assistant", "content": ""}],
         ],
     }
-    first, second = longmemeval.cases(write("s.json", [row, row | {"question_id": "q1_abs"}]))
-    assert first.material.text.startswith("[2023-05-20 Sat 02:21] user: Leaving.\n[2023-05-23")
-    assert "answer" not in str(list(first.material.records()))
+    first, second = conversations.longmemeval_cases(
+        write("s.json", [row, row | {"question_id": "q1_abs"}])
+    )
+    assert first.context.text.startswith("[2023-05-20 Sat 02:21] user: Leaving.\n[2023-05-23")
+    assert "answer" not in str(first.context.turns)
     assert "2023/05/30" in first.items[0].prompt
     assert [case.items[0].judging for case in (first, second)] == ["elapsed", "unanswerable"]
 
@@ -109,14 +112,14 @@ def test_longmemeval_is_in_date_order_and_does_not_give_its_evidence_away(write)
 def test_longbench_shows_the_choices_and_names_a_bad_row(write):
     row = {"_id": "x", "domain": "Code", "question": "Which?", "answer": "B", "context": "text"}
     row |= {f"choice_{letter}": f"the {letter}" for letter in "ABCD"}
-    [case] = longbench.cases(write("data.json", [row]))
+    [case] = documents.longbench_cases(write("data.json", [row]))
     assert "(B) the B\n(C) the C" in case.items[0].prompt
     with pytest.raises(InputError, match=r"line 2: 'answer' must be A, B, C or D"):
-        list(longbench.cases(write("data.jsonl", [row, row | {"answer": "E"}])))
+        list(documents.longbench_cases(write("data.jsonl", [row, row | {"answer": "E"}])))
 
 
 def _documents(case):
-    return list(case.material.context()["document"])
+    return list(case.context.for_repl()["document"])
 
 
 def test_a_corpus_question_gets_its_evidence_among_others_in_a_seeded_order(write):
@@ -125,17 +128,17 @@ def test_a_corpus_question_gets_its_evidence_among_others_in_a_seeded_order(writ
     row = {"query_id": "1", "query": "Who was it?", "answer": "Ada"}
     rows = [row | {key: [{"docid": id, "text": "page"}] for key, id in listed.items()}]
     path = write("questions.jsonl", [*rows, row | {"query_id": "2"}])
-    some, whole = map(_documents, browsecomp.cases(path, corpus, 10, 0))
+    some, whole = map(_documents, documents.browsecomp_cases(path, corpus, 10, 0))
     assert (len(set(some)), len(whole)) == (10, 50)
     assert {"7", "g", "n"} <= set(some)
     assert some[:3] != ["7", "g", "n"]
-    assert some == _documents(next(browsecomp.cases(path, corpus, 10, 0)))
+    assert some == _documents(next(documents.browsecomp_cases(path, corpus, 10, 0)))
 
 
 def test_encrypted_questions_are_refused(write):
     path = write("q.jsonl", [{"query": "QUJD" * 30, "answer": "QUJD"}])
     with pytest.raises(InputError, match="still encrypted"):
-        list(browsecomp.cases(path, None, 10, 0))
+        list(documents.browsecomp_cases(path, None, 10, 0))
 
 
 def test_own_questions_take_every_kind_of_context(write, tmp_path):
@@ -155,7 +158,7 @@ def test_own_questions_take_every_kind_of_context(write, tmp_path):
     )
     cases = list(own.cases(path, tmp_path / "docs", "exact"))
     assert [len(case.items) for case in cases] == [2, 1, 1, 1, 1]
-    assert [case.material.text for case in cases[2:]] == [
+    assert [case.context.text for case in cases[2:]] == [
         "[2024-01-02 Tue 00:00] user: hi",
         "x = 1",
         "[document a.py]\nx = 1",

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from rlm_memory.evals.longcontext.folder import RunFolder
-from rlm_memory.evals.longcontext.scripted.model import ScriptedModel
 from rlm_memory.evals.loopback import HttpFailure
+from rlm_memory.evals.plumbing.model import ScriptedModel
 from rlm_memory.subcalls.trajectory import read_trajectory
 
 _PRICED = ("--set", 'calls.prices={"openai/scripted" = [1000, 1000]}')

@@ -5,52 +5,52 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlm_memory.evals.longcontext.report.interval import interval
-from rlm_memory.evals.longcontext.scoring import values, words
-from rlm_memory.evals.longcontext.scoring.judge import judge, order_score
-from rlm_memory.evals.longcontext.task import Item
+from rlm_memory.evals.longcontext.judge import judge, order_score
+from rlm_memory.evals.longcontext.report import interval
+from rlm_memory.evals.tasks import scoring
+from rlm_memory.evals.tasks.task import EvalItem
 
 
 @pytest.mark.parametrize(
     ("rule", "reply", "gold", "score"),
     [
-        (values.oolong, "I counted.\n**Answer: [12]**", 12, 1),
-        (values.oolong, "Answer: 10", 12, 0.75**2),
-        (values.oolong, "12", 12, 1),
-        (values.oolong, "Answer: many", 12, 0),
-        (values.oolong, "Answer: " + "9" * 400, 12, 0),
-        (values.oolong, "Label: numeric value", "numeric value", 1),
-        (values.oolong, "User: 1235", "1234", 0),
-        (values.oolong, "Answer: spam is more common than ham", "more common than", 1),
-        (values.oolong, "Answer: spam is less common than ham", "more common than", 0),
-        (values.oolong, "Date: 03/04/2023", date(2023, 3, 4), 1),
-        (values.oolong, "Date: 03/05/2023", date(2023, 3, 4), 0),
-        (values.oolong_real, r"So \boxed{41}", "40", 0.75),
-        (values.oolong_real, r"\boxed{\text{Fire Bolt}}", "fire bolt", 1),
-        (values.oolong_real, r"\boxed{Light, Sleep}", "Light, Shield", 0.5),
-        (values.pairs, "(2, 1)\n(1, 2)\n(3, 4)", {(1, 2), (5, 6)}, 0.5),
-        (values.pairs, '[[1, 2], ["6", "5"]]', {(1, 2), (5, 6)}, 1),
-        (values.pairs, "There are none.", set(), 1),
-        (values.pairs, "(1, 2)", set(), 0),
-        (values.codes, "1234567 or 7654321 or 1111111", ["1234567"], 0.5),
-        (values.codes, "12345678", ["1234567"], 0),
-        (values.choice, "A is tempting. **The correct answer is (C)**", "C", 1),
-        (values.choice, "(C)", "C", 1),
-        (values.choice, "C or D", "C", 0),
-        (values.number, "From 3 sources: 1,250.5.", 1250.5, 1),
-        (values.number, "1,250", 250, 0),
-        (words.contains, "It was in 1978.", "7", 0),
-        (words.contains, "It was -3.5", "3.5", 0),
-        (words.contains, "Ada’s in OSLO, I think", ["Bergen", "oslo"], 1),
-        (words.contains, "她住在北京市", "北京", 1),
-        (words.exact, "The Oslo.", "oslo", 1),
-        (words.exact, "near Oslo", "oslo", 0),
-        (words.word_f1, "red car", "red bus stop", 0.4),
-        (words.locomo, "She painted the sunsets", "painting and sunset", 0.8),
-        (words.locomo_parts, "pottery, camping", "camping, chess", 0.5),
-        (words.declines, "The chats don't mention it.", "", 1),
-        (words.declines, "It was blue.", "", 0),
-        (words.rubric_words, "On March 29", ["LLM response should state: March 29", "Oslo"], 0.5),
+        (scoring.oolong, "I counted.\n**Answer: [12]**", 12, 1),
+        (scoring.oolong, "Answer: 10", 12, 0.75**2),
+        (scoring.oolong, "12", 12, 1),
+        (scoring.oolong, "Answer: many", 12, 0),
+        (scoring.oolong, "Answer: " + "9" * 400, 12, 0),
+        (scoring.oolong, "Label: numeric value", "numeric value", 1),
+        (scoring.oolong, "User: 1235", "1234", 0),
+        (scoring.oolong, "Answer: spam is more common than ham", "more common than", 1),
+        (scoring.oolong, "Answer: spam is less common than ham", "more common than", 0),
+        (scoring.oolong, "Date: 03/04/2023", date(2023, 3, 4), 1),
+        (scoring.oolong, "Date: 03/05/2023", date(2023, 3, 4), 0),
+        (scoring.oolong_real, r"So \boxed{41}", "40", 0.75),
+        (scoring.oolong_real, r"\boxed{\text{Fire Bolt}}", "fire bolt", 1),
+        (scoring.oolong_real, r"\boxed{Light, Sleep}", "Light, Shield", 0.5),
+        (scoring.pairs, "(2, 1)\n(1, 2)\n(3, 4)", {(1, 2), (5, 6)}, 0.5),
+        (scoring.pairs, '[[1, 2], ["6", "5"]]', {(1, 2), (5, 6)}, 1),
+        (scoring.pairs, "There are none.", set(), 1),
+        (scoring.pairs, "(1, 2)", set(), 0),
+        (scoring.codes, "1234567 or 7654321 or 1111111", ["1234567"], 0.5),
+        (scoring.codes, "12345678", ["1234567"], 0),
+        (scoring.choice, "A is tempting. **The correct answer is (C)**", "C", 1),
+        (scoring.choice, "(C)", "C", 1),
+        (scoring.choice, "C or D", "C", 0),
+        (scoring.number, "From 3 sources: 1,250.5.", 1250.5, 1),
+        (scoring.number, "1,250", 250, 0),
+        (scoring.contains, "It was in 1978.", "7", 0),
+        (scoring.contains, "It was -3.5", "3.5", 0),
+        (scoring.contains, "Ada’s in OSLO, I think", ["Bergen", "oslo"], 1),
+        (scoring.contains, "她住在北京市", "北京", 1),
+        (scoring.exact, "The Oslo.", "oslo", 1),
+        (scoring.exact, "near Oslo", "oslo", 0),
+        (scoring.word_f1, "red car", "red bus stop", 0.4),
+        (scoring.locomo, "She painted the sunsets", "painting and sunset", 0.8),
+        (scoring.locomo_parts, "pottery, camping", "camping, chess", 0.5),
+        (scoring.declines, "The chats don't mention it.", "", 1),
+        (scoring.declines, "It was blue.", "", 0),
+        (scoring.rubric_words, "On March 29", ["LLM response should state: March 29", "Oslo"], 0.5),
     ],
 )
 def test_each_rule_scores_as_its_set_does(rule, reply, gold, score):
@@ -58,15 +58,15 @@ def test_each_rule_scores_as_its_set_does(rule, reply, gold, score):
 
 
 _RULES = [
-    (values.oolong, 3),
-    (values.oolong, date(2023, 1, 2)),
-    (values.oolong_real, "a, b"),
-    (values.pairs, set()),
-    (values.number, 2.0),
-    (values.choice, "A"),
-    (words.contains, "A"),
-    (words.exact, "?"),
-    (words.locomo_parts, "x, y"),
+    (scoring.oolong, 3),
+    (scoring.oolong, date(2023, 1, 2)),
+    (scoring.oolong_real, "a, b"),
+    (scoring.pairs, set()),
+    (scoring.number, 2.0),
+    (scoring.choice, "A"),
+    (scoring.contains, "A"),
+    (scoring.exact, "?"),
+    (scoring.locomo_parts, "x, y"),
 ]
 
 
@@ -92,7 +92,7 @@ def _judged(judging, gold, reply, *verdicts):
         prompts.append(prompt)
         return next(each for each in said if accept(each))
 
-    return judge(Item("1", "Why?", gold, words.exact, judging=judging), reply, ask), prompts
+    return judge(EvalItem("1", "Why?", gold, scoring.exact, judging=judging), reply, ask), prompts
 
 
 def test_only_a_judges_last_line_is_its_verdict():

@@ -1,1 +1,0 @@
-"""Readers for public data sets, which users download themselves."""

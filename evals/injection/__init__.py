@@ -1,1 +1,0 @@
-"""Model-labelled prompts, and the scoring of what a bridge injects for them."""

@@ -1,0 +1,173 @@
+"""Plain model calls for the baselines and the judge.
+
+A comparison is fair only if they are budgeted, cached and logged as the RLM's own calls are, and
+if their prompts are cut and fenced alike. So this module, alone in its package, uses the engine's
+internals.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any, Self
+
+from rlm_memory import Budget, Usage, __version__, clock
+from rlm_memory.env.search.chunks import split
+from rlm_memory.errors import BudgetExceededError, CancelledError, InputError, ModelError
+from rlm_memory.settings import Settings
+from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
+from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, required
+from rlm_memory.subcalls.ledger import Ledger
+from rlm_memory.subcalls.concurrency import Stop
+from rlm_memory.subcalls.text import clip as clip
+from rlm_memory.subcalls.text import tagged as tagged
+from rlm_memory.subcalls.text import without_thinking
+from rlm_memory.subcalls.trace import Trace
+from rlm_memory.subcalls.trajectory import FORMAT, TrajectoryWriter
+from rlm_memory.tokens import count_tokens
+
+DOES_NOT_FIT = "does_not_fit"
+ERROR = "error"
+CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class MethodSetup:
+    """The models and the budget that a run's methods share."""
+
+    settings: Settings
+    endpoints: Endpoints
+    ledger: Ledger
+    """The whole run's. Each question also has `settings.budget` to itself."""
+    top_k: int
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def create(cls, settings: Settings, budget: Budget, top_k: int) -> Self:
+        """Refuses a dollar limit that could not be kept."""
+        endpoints = required(Endpoints.configured(settings))
+        endpoints.check_prices(budget, settings.budget)
+        return cls(settings, endpoints, Ledger(budget), top_k)
+
+    @property
+    def model_name(self) -> str:
+        return self.endpoints.main.name
+
+    def with_budget(self, budget: Budget) -> Self:
+        """Its clock starts now."""
+        return replace(self, ledger=Ledger(budget))
+
+    def for_judge(self, model: str, api_base: str | None) -> Self:
+        """Another model under the same budget. An `api_base` of "none" is the provider's own."""
+        settings = self.settings
+        if api_base is not None:
+            settings = replace(settings, api_base=None if api_base == "none" else api_base)
+        endpoints = required(Endpoints.configured(settings, model))
+        endpoints.check_prices(self.ledger.budget, settings.budget)
+        return replace(self, settings=settings, endpoints=endpoints)
+
+    def without_secrets(self, value: Any) -> Any:
+        """`value` as it will read back from JSON, with no key in it."""
+        if isinstance(value, dict):
+            return {name: self.without_secrets(each) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.without_secrets(each) for each in value]
+        if isinstance(value, int | float | None):
+            return value
+        return self.endpoints.secrets.out_of_error(str(value))
+
+
+@dataclass(frozen=True)
+class MethodAttempt:
+    reply: str = ""
+    ending: str = "answered"
+    """One of `Answer`'s stop reasons, or `does_not_fit` or `error`."""
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
+    trajectory: Path | None = None
+    error: str | None = None
+
+
+def calls_to(endpoint: Endpoint, count: int, sent: float, received: float) -> Usage:
+    """`count` calls of that size."""
+    price = endpoint.price(round(sent))
+    sent, received = round(count * sent), round(count * received)
+    cost = price.of(sent, received) if price else 0.0
+    return Usage(count, sent, received, cost, estimated=price is None)
+
+
+class TooLongError(InputError):
+    """The prompt is past the model's window, by our count or by its server's."""
+
+
+class PlainCalls:
+    def __init__(self, caller: Caller, place: TreePosition) -> None:
+        self._caller = caller
+        self._place = place
+
+    def ask(
+        self, prompt: str, accept: Callable[[str], bool] | None = None, *, sub: bool = False
+    ) -> str:
+        endpoints = self._caller.endpoints
+        messages = [{"role": "user", "content": prompt}]
+        request = ModelRequest(messages, endpoints.sub if sub else endpoints.main, accept=accept)
+        try:
+            return without_thinking(self._caller.call(request, self._place).text)
+        except (InputError, ModelError) as error:
+            if isinstance(error, InputError) or "ContextWindowExceeded" in str(error):
+                raise TooLongError(str(error)) from None
+            raise
+
+
+def attempt(setup: MethodSetup, question: str, work: Callable[[PlainCalls], str]) -> MethodAttempt:
+    """Run `work`, whose result is the reply."""
+    started, ledger = time.monotonic(), Ledger(setup.settings.budget, setup.ledger)
+    reply, ending, problem = "", "answered", None
+    head = {
+        "format": FORMAT,
+        "version": __version__,
+        "time": clock.now().isoformat(timespec="seconds"),
+        "question": question,
+        "model": setup.endpoints.main.name,
+        "sub_model": setup.endpoints.sub.name,
+    }
+    with TrajectoryWriter(setup.settings) as writer:
+        trace = Trace(lambda: ledger.usage, [writer])
+        with trace.start("ask", None, 0, **head) as span:
+            caller = Caller(setup.settings, setup.endpoints, ledger, trace)
+            try:
+                reply = work(PlainCalls(caller, TreePosition(0, span, Stop((setup.cancel,)))))
+            except TooLongError:
+                ending = DOES_NOT_FIT
+            except BudgetExceededError as error:
+                ending = error.limit
+            except CancelledError:
+                ending = CANCELLED
+            except ModelError as error:
+                ending, problem = ERROR, str(error)
+            span.result |= {"value": reply, "stop_reason": ending, "error": problem}
+            span.result["usage"] = ledger.usage.to_dict()
+    return MethodAttempt(
+        reply, ending, ledger.usage, time.monotonic() - started, writer.path, problem
+    )
+
+
+@cache
+def templates() -> dict[str, str]:
+    files = sorted((Path(__file__).parent / "prompts").glob("*.md"))
+    return {file.stem: file.read_text("utf-8").strip() for file in files}
+
+
+def fill(name: str, /, **values: object) -> str:
+    """prompts/NAME.md with its `$names` filled in."""
+    return Template(templates()[name]).substitute(values)
+
+
+def pieces(text: str, tokens: int) -> Iterator[str]:
+    """`text` in order, cut at natural boundaries as the store's search cuts it."""
+    if text.strip():
+        cuts = (text[start:end] for start, end in split(text, tokens, 0, count_tokens))
+        yield from (cut for cut in cuts if cut.strip())

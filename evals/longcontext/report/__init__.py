@@ -1,1 +1,0 @@
-"""A run's results as figures, tables and a page."""

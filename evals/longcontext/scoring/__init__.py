@@ -1,1 +1,0 @@
-"""Each set's own way of scoring a reply."""
