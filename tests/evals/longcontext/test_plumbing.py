@@ -1,4 +1,3 @@
-import contextlib
 import json
 import subprocess
 import sys
@@ -32,9 +31,7 @@ class _Faulty(ScriptedModel):
 )
 def test_the_row_checks_pass_and_can_fail(home, tmp_path, old, new, missed):
     settings = scripted_settings(load_settings(home), home)
-    runs = ScriptedRuns(
-        settings, tmp_path / "out")
-    )
+    runs = ScriptedRuns(settings, tmp_path / "out")
     failed = [each.name for each in at_scale(runs, 8192, _Faulty(old, new)) if each.met is False]
     assert any(missed in name for name in failed) if missed else not failed
 
