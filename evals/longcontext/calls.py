@@ -19,9 +19,9 @@ from rlm_memory.env.search.chunks import split
 from rlm_memory.errors import BudgetExceededError, CancelledError, InputError, ModelError
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
+from rlm_memory.subcalls.concurrency import Stop
 from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, required
 from rlm_memory.subcalls.ledger import Ledger
-from rlm_memory.subcalls.concurrency import Stop
 from rlm_memory.subcalls.text import clip as clip
 from rlm_memory.subcalls.text import tagged as tagged
 from rlm_memory.subcalls.text import without_thinking
