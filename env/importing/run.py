@@ -18,11 +18,12 @@ from rlm_memory.env.importing.items import Record, SessionFacts, digest
 from rlm_memory.env.importing.reading import Options
 from rlm_memory.env.importing.sources import Source, find_sources
 from rlm_memory.env.importing.storing import Checker, Entry, store_entry
-from rlm_memory.env.importing.summary import ImportSummary, plural
+from rlm_memory.env.importing.summary import ImportSummary
 from rlm_memory.env.sql import imports, memories, origins, transfer
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.imports import PastImport
 from rlm_memory.errors import InputError, NotFoundError, suggest
+from rlm_memory.text import counted
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -152,7 +153,7 @@ class _Owners:
             hint = suggest(options.from_user, list(named)[:20]) if named else "They name no users."
             raise InputError(f"no record belongs to the user {options.from_user!r}. {hint}")
         names = [name for name in named if name != (self._only or user)]
-        count = plural(sum(named[name] for name in names), "record")
+        count = counted(sum(named[name] for name in names), "record")
         listed = ", ".join(f"{name!r:.60}" for name in names[:5]) + ", ..." * (len(names) > 5)
         if names and self._only and not options.from_user:
             summary.warnings.append(
@@ -198,7 +199,7 @@ def _read(sources: list[Source], checker: Checker, spool: _Spool, report: Progre
 
 def _refusal(summary: ImportSummary, good: int) -> str:
     advice = " Pass --skip-bad to import the good records anyway." if good else ""
-    count = f" ({plural(summary.bad, 'bad record')})" if summary.bad > 1 else ""
+    count = f" ({counted(summary.bad, 'bad record')})" if summary.bad > 1 else ""
     return "\n".join([*summary.problem_lines(), f"Nothing was imported{count}.{advice}"])
 
 

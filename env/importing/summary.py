@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlm_memory.text import counted
+
 _MOST_KEPT = 1_000
 _MOST_SHOWN = 10
 
@@ -52,7 +54,7 @@ class ImportSummary:
             if self.resumed
             else "Imported"
         )
-        files = plural(self.formats.total(), "file")
+        files = counted(self.formats.total(), "file")
         kinds = f" ({', '.join(self.formats)})" if self.formats else ""
         others = {
             "updated": self.updated,
@@ -61,7 +63,7 @@ class ImportSummary:
             "bad and skipped": self.bad,
         }
         rest = "".join(f", {count:,} {label}" for label, count in others.items() if count)
-        lines = [f"{verb} {plural(self.added, 'memory', 'memories')} from {files}{kinds}{rest}."]
+        lines = [f"{verb} {counted(self.added, 'memory', 'memories')} from {files}{kinds}{rest}."]
         lines += [f"Left out {count:,}: {why}." for why, count in self.left_out.most_common()]
         for why, count in Counter(self.skipped_files.values()).most_common(_MOST_SHOWN):
             first = next(name for name, reason in self.skipped_files.items() if reason == why)
@@ -69,7 +71,3 @@ class ImportSummary:
         if self.id:
             lines.append(f"To take it back: rlm-memory import --undo {self.id}")
         return "\n".join(lines)
-
-
-def plural(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -122,10 +122,10 @@ def _list(store: "MemoryStore", args: Namespace) -> None:
 
 def _undo(store: "MemoryStore", args: Namespace) -> None:
     from rlm_memory.env.importing.run import undo_import
-    from rlm_memory.env.importing.summary import plural
+    from rlm_memory.text import counted
 
     id, count = undo_import(store, args.undo or None)
-    text = f"Took back {id}, which had written {plural(count, 'memory', 'memories')}."
+    text = f"Took back {id}, which had written {counted(count, 'memory', 'memories')}."
     emit(args, {"id": id, "memories": count}, text)
 
 
