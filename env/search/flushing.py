@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.sql.keywords import owner_of
-from rlm_memory.files import locked, write_whole
+from rlm_memory.files import locked, replacing
 from rlm_memory.home import user_path, vectors_path
 from rlm_memory.settings import Settings
 
@@ -156,7 +156,9 @@ class LanceFolder:
     def mark(self, model: str) -> str:
         """Call before changing the table. The database gets the token once the change is whole."""
         token = os.urandom(8).hex()
-        write_whole(self._marker, f"{token}\n{model}")
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        with replacing(self._marker) as draft:
+            draft.write_text(f"{token}\n{model}", "utf-8")
         return token
 
     def erase(self) -> None:
