@@ -17,9 +17,9 @@ CLOSING = "</recalled-memory>"
 _TAG = re.compile(r"<(?=[\s\u200b-\u200f\u2060\ufeff]*(?:/|recalled|relevant-mem|system))", re.I)
 _HEADED = re.compile(r"(?m)^(#.*)\n- ")
 _LONGEST_LABEL = 40
-_QUOTED = "{m.id} {m.valid_from:%Y-%m-%d} {short_kind}"
-_LISTED = "[{m.id}] {m.created_at:%Y-%m-%d} {short_kind}{warning}:"
-_PLAIN = "{m.id}  {m.created_at:%Y-%m-%d}  {kind}:"
+_QUOTED = "{m.id} {m.valid_from:%Y-%m-%d} {short_kind}{marks}"
+_LISTED = "[{m.id}] {m.created_at:%Y-%m-%d} {short_kind}{warning}{marks}:"
+_PLAIN = "{m.id}  {m.created_at:%Y-%m-%d}  {kind}{marks}:"
 
 
 def _sections(text: str) -> str:
@@ -60,7 +60,10 @@ def trust_warning(memory: Memory) -> str:
 def _heading(memory: Memory, form: str) -> str:
     kind = memory.speaker or memory.role or memory.type
     short = shorten(kind, _LONGEST_LABEL)
-    return form.format(m=memory, kind=kind, short_kind=short, warning=trust_warning(memory))
+    marks = f" ({'; '.join(memory.marks)})" if isinstance(memory, Hit) and memory.marks else ""
+    return form.format(
+        m=memory, kind=kind, short_kind=short, warning=trust_warning(memory), marks=marks
+    )
 
 
 def _flat(text: str) -> str:

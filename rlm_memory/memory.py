@@ -81,6 +81,8 @@ class Hit(Memory):
     """The cosine with the query, or None if it was found by keyword alone."""
     passage: str = ""
     """The part of a long text that matched best, or else all of it."""
+    marks: tuple[str, ...] = ()
+    """A few words each on what a reader should know of it, such as `weak`. Printed with it."""
 
 
 FIELDS = tuple(each.name for each in fields(Memory))

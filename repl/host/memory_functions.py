@@ -61,6 +61,8 @@ class MemoryFunctions:
         hits = hits[:top_k]
         self._touch(hits)
         extra: dict[str, list[Any]] = {"score": [hit.score for hit in hits]}
+        if any(hit.marks for hit in hits):
+            extra["marks"] = ["; ".join(hit.marks) for hit in hits]
         if filters.get("explain"):
             extra["explanation"] = [dict(hit.explanation) for hit in hits]
         return _memory_frame(hits, **extra)
