@@ -9,7 +9,7 @@ from rlm_memory.env.records import checked_fields, complete, fingerprint
 from rlm_memory.env.sql import changes, memories, snapshot
 from rlm_memory.env.writer import Writer, checked_update
 from rlm_memory.errors import ConflictError, InputError, NotFoundError
-from rlm_memory.memory import DERIVED_FROM, Memory
+from rlm_memory.memory import Memory
 from rlm_memory.text import shorten
 
 if TYPE_CHECKING:
@@ -153,9 +153,8 @@ class Staging:
             elif write.verb == "forget":
                 writer.forget(id)
             else:
-                id = actual[write.id] = writer.add(**write.fields).id
-            for source in {actual.get(each, each) for each in write.sources} - {id}:
-                writer.link(id, DERIVED_FROM, source)
+                fields, sources = dict(write.fields), (actual.get(x, x) for x in write.sources)
+                actual[write.id] = writer.derive(fields.pop("content"), sources, **fields).id
 
     def _check_unchanged(self, writer: Writer) -> None:
         """Refuse to overwrite a change made since the cell began, which it may not have seen."""

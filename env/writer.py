@@ -71,6 +71,19 @@ class Writer:
             raise NotFoundError(f"the origin {fields['origin']!r} was purged, and stays out")
         return memory
 
+    def derive(self, content: str, sources: Iterable[str], /, **fields: Any) -> Memory:
+        """Store what copies, quotes or sums up other memories, given by their ids.
+
+        Everything that does so comes through here, since forgetting, purging and trust follow
+        the links that this makes.
+        """
+        memory = self.add(content, **fields)
+        # A copy that adds nothing is merged into its source.
+        others = [source for source in dict.fromkeys(sources) if source != memory.id]
+        for source in others:
+            self.link(memory.id, DERIVED_FROM, source)
+        return self._stored(memory.id).memory if others else memory
+
     def add_many(self, records: Iterable[Mapping[str, Any]]) -> list[Added]:
         added = []
         for index, record in enumerate(records):

@@ -11,7 +11,7 @@ from rlm_memory.env.lifecycle.run import Run
 from rlm_memory.env.records import MAX_TAGS
 from rlm_memory.env.sql import maintenance
 from rlm_memory.env.writer import Writer
-from rlm_memory.memory import DERIVED_FROM, Memory
+from rlm_memory.memory import Memory
 
 _LARGEST = 20
 _DIGITS = re.compile(r"\d+")
@@ -37,8 +37,9 @@ def replace_by_summary(
     tags = dict.fromkeys([SUMMARY, *(tag for each in sources for tag in each.tags)])
     triggers = [t for each in sources if isinstance(t := each.metadata.get("triggers"), list)]
     phrases = list(dict.fromkeys(str(phrase) for each in triggers for phrase in each))
-    summary = writer.add(
+    summary = writer.derive(
         text,
+        [source.id for source in sources],
         type=latest.type,
         importance=max(each.importance for each in sources),
         confidence=min(each.confidence for each in sources),
@@ -53,7 +54,6 @@ def replace_by_summary(
         | ({"triggers": phrases} if phrases else {}),
     )
     for source in sources:
-        writer.link(summary.id, DERIVED_FROM, source.id)
         writer.supersede(source.id, by=summary.id, at=latest.valid_from)
     return summary
 

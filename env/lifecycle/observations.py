@@ -23,7 +23,7 @@ from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.memory import DERIVED_FROM, Memory
+from rlm_memory.memory import Memory
 from rlm_memory.text import counted, shorten
 
 _TYPES = ("decision", "lesson", "preference", "commitment", "fact", "relationship")
@@ -183,9 +183,6 @@ def _write(
             "project": None if line.type == "preference" else latest.project,
             "source": "extraction",
         }
-        observation = writer.add(**record)
-        for turn in turns:
-            writer.link(observation.id, DERIVED_FROM, turn.id)
-        ids.append(observation.id)
+        ids.append(writer.derive(record.pop("content"), [turn.id for turn in turns], **record).id)
     heartbeats.mark_read(writer.connection, writer.user, session_id, n)
     return ids

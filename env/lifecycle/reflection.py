@@ -64,10 +64,7 @@ def reflect(run: Run, week: str | None = None, project: str | None = None) -> Di
 
     def write(writer: Writer) -> list[str]:
         fields = {"type": REFLECTION, "tier": "warm", "importance": 0.6, "project": project}
-        digest = writer.add(content, key=key, **fields)
-        for id in cited:
-            writer.link(digest.id, DERIVED_FROM, id)
-        return [digest.id]
+        return [writer.derive(content, cited, key=key, **fields).id]
 
     stored = run.store.get(key=key)
     if len(sources) == len(cited) and not (stored and stored.content == content):

@@ -125,10 +125,12 @@ def _carry_over(live: Connection, copy: Connection, backup: Path, now: datetime)
         (total,) = live.execute("SELECT coalesce(sum(count), 0) FROM purges").fetchone()
         copy.execute("REPLACE INTO purges VALUES ('*', ?, ?)", (total + 1, to_micros(now)))
         copy.executemany(
-            "REPLACE INTO backups VALUES (?, ?)", live.execute("SELECT * FROM backups")
+            "REPLACE INTO backups VALUES (?, ?, ?)", live.execute("SELECT * FROM backups")
         )
         _note(copy, backup, now)
 
 
 def _note(connection: Connection, path: Path, now: datetime) -> None:
-    connection.execute("INSERT OR IGNORE INTO backups VALUES (?, ?)", (str(path), to_micros(now)))
+    connection.execute(
+        "INSERT OR IGNORE INTO backups VALUES (?, ?, 1)", (str(path), to_micros(now))
+    )

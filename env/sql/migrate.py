@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlm_memory.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 """Raised by every release that adds a migration. Released migrations are never edited."""
 
 _APPLICATION_ID = int.from_bytes(b"RLMm")

@@ -31,7 +31,7 @@ def everything(store):
     return json.loads(json.dumps(parts, default=str))
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", sorted(int(file.stem) for file in FOLDER.glob("*.json")))
 def test_a_released_store_opens_whole(home, number):
     home.mkdir()
     stored = gzip.decompress((FOLDER / f"{number}.sqlite.gz").read_bytes())
