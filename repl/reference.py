@@ -17,7 +17,7 @@ _GROUPS = {
     "Data": ("memories", "sessions", "context"),
     "Reading": ("grep", *READING),
     "Writing": WRITING,
-    "Text": ("chunk", "count_tokens"),
+    "Text": ("read_lines", "chunk", "count_tokens"),
     "Results": ("keep", "FINAL", "FINAL_VAR", "answer"),
     "Orientation": ("SHOW_VARS", "help", "more", _IMPORTED),
 }
@@ -35,7 +35,9 @@ _VARIABLES = {
     ),
     "context": (
         "The text, list or table that the caller passed, or None.\n\n"
-        "A folder is a DataFrame with `path` and `text`."
+        "A folder is a DataFrame with `path` and `text`. A file of tables is a DataFrame, or a "
+        "dict of them; the tables within a folder or a document are in the dict `tables`. A PDF's "
+        "text has a line `[page N]` before each page. `skipped` lists what was not read, and why."
     ),
     "answer": (
         'Another way to finish: set answer["content"], and answer["ready"] = True.\n\n'

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from rlm_memory.errors import InputError, NotFoundError, SandboxError
 from rlm_memory.repl import reference
 from rlm_memory.repl.host.cell import Cell
+from rlm_memory.repl.host.context import encode_context
 from rlm_memory.repl.host.exchange import Exchange, StoppedError, explain_stop
 from rlm_memory.repl.host.memory_functions import READING, WRITING
 from rlm_memory.repl.host.output import Pager
@@ -45,6 +46,9 @@ class Sandbox:
     ) -> None:
         self._store, self._settings, self._read_only = store, settings, read_only
         self._context = context
+        self.skipped: list[tuple[str, str]] = []
+        """Each file or part of one that is not in `context`, with the reason."""
+        self.skipped_notice = ""
         self._functions = {function.__name__: function for function in functions}
         self._lock = threading.RLock()
         self._exchange: Exchange | None = None
@@ -238,13 +242,12 @@ class Sandbox:
         with ExitStack() as on_failure:
             worker = Worker(self._settings, self._wake_reader)
             on_failure.callback(worker.close)
-            tree = None
-            if self._context is not None:
-                from rlm_memory.repl.host.context import to_tree
-
-                tree = to_tree(self._context, (self._settings.repl.memory_mb << 20) // 2)
-            worker.start(self._setup(), tree)
+            context = encode_context(self._context, self._settings)
+            worker.start(self._setup() | {"context": context.setup()}, context.tree)
             on_failure.pop_all()
+        self.skipped, self.skipped_notice = context.skipped, context.notice()
+        if context.skipped:
+            self._pending_notes.append(f"{self.skipped_notice}. `skipped` lists all")
         self._worker = worker
         self._abandon = weakref.finalize(self, worker.abandon)
         return worker

@@ -91,6 +91,11 @@ class Repl:
         """Of every cell so far."""
         return self._ledger.usage
 
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        """The path of each file of `context` that was left out, wholly or in part, and why."""
+        return list(self._sandbox.skipped)
+
     def run(
         self,
         code: str,

@@ -1,6 +1,7 @@
 """The public loop: a model that answers by writing code over memory that it never sees whole."""
 
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -109,6 +110,8 @@ class RLM:
                     Workspace(store, settings, context, declarations(), read_only=read_only)
                 )
             )
+            if not workspace.is_used and (notice := workspace.sandbox.skipped_notice):
+                logging.getLogger(__name__).warning("rlm-memory: %s", notice)
             for endpoint in endpoints.all:
                 endpoint.load()
             ledger, make_caller = Ledger(budget, self._within), partial(Caller, settings, endpoints)

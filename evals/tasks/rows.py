@@ -12,8 +12,7 @@ from rlm_memory.decoding import open_text
 from rlm_memory.env.importing.items import LARGEST_VALUE, Problem
 from rlm_memory.env.importing.json_values import document_values
 from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.repl.host.context import to_tree
-from rlm_memory.repl.wire.values import decode
+from rlm_memory.repl.documents import reading
 from rlm_memory.repl.wire.values import well_formed as well_formed
 
 TABLES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv")
@@ -88,10 +87,10 @@ def read_rows(path: Path, wanted: Collection[str], *, only: bool = False) -> Ite
 
 def read_folder(folder: Path) -> dict[str, str]:
     """Its texts by path, as the REPL's `context` has them: without secrets or what git ignores."""
-    table = decode(to_tree(folder, _LARGEST_FOLDER))
-    if table.empty:
+    documents = reading.read_folder(folder, _LARGEST_FOLDER).documents
+    if not documents:
         raise InputError(f"{folder} holds no text files")
-    return dict(zip(table["path"], table["text"], strict=True))
+    return {path: document.text or "" for path, document in documents.items()}
 
 
 def fingerprint(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,24 +10,31 @@ import pandas as pd
 
 from rlm_memory.env.filters import Filters
 from rlm_memory.errors import InputError
+from rlm_memory.repl.worker import lines
 
 # Patterns on which Arrow's engine, many times faster, finds at least all that Python's does.
 _PLAIN = re.compile(r"(?:[\w |.,'\"@#:/-]|\((?!\?)|\)|\\b(?![*+?])|(?<![*+?])[*+?])*")
 _ARROW_FROM_ROWS, _LONGEST_WORD = 2_000, 20
 
 
-def grep(pattern: Any, data: Any, case: bool, width: int, **filters: Any) -> pd.DataFrame:
+def grep(
+    pattern: Any, data: Any, case: bool, width: int, file_name: str = "", /, **filters: Any
+) -> pd.DataFrame:
     regex = _compiled(pattern, case)
     if data is None:
         raise InputError("this REPL has no store and no context; write grep(pattern, data)")
     if filters:
         data = _filtered(data, filters)
+    in_line = partial(_snippet, width=width, within_line=True)
     if isinstance(data, str):
-        return pd.DataFrame(_matches(regex, data, width), columns=["line", "offset", "snippet"])
-    if isinstance(data, pd.DataFrame) and "content" not in data and {"path", "text"} <= {*data}:
-        files = zip(data["path"], data["text"], strict=True)
-        found = [(path, *match) for path, text in files for match in _matches(regex, text, width)]
-        return pd.DataFrame(found, columns=["path", "line", "offset", "snippet"])
+        return lines.grep_text(regex, data, file_name, in_line)
+    if lines.is_folder(data):
+        return lines.grep_folder(regex, data, in_line)
+    if isinstance(data, dict) and {type(each) for each in data.values()} == {pd.DataFrame}:
+        found = {name: grep(pattern, table, case, width) for name, table in data.items()}
+        found = {name: rows for name, rows in found.items() if len(rows)} or found
+        joined: pd.DataFrame = pd.concat(found, names=["table"])
+        return joined.reset_index("table", allow_duplicates=True)
     frame = _as_frame(data)
     texts = row_texts(frame).reset_index(drop=True)
     if len(texts) > _ARROW_FROM_ROWS and isinstance(pattern, str) and _PLAIN.fullmatch(pattern):
@@ -99,14 +107,6 @@ def _as_frame(data: Any) -> pd.DataFrame:
     if items and all(isinstance(item, dict) for item in items):
         return pd.DataFrame(items)
     return pd.DataFrame({"text": list(map(str, items))})
-
-
-def _matches(regex: re.Pattern[str], text: str, width: int) -> Iterator[tuple[int, int, str]]:
-    line, counted = 1, 0
-    for match in regex.finditer(text):
-        line += text.count("\n", counted, match.start())
-        counted = match.start()
-        yield line, counted, _snippet(match, width, within_line=True)
 
 
 def _snippet(match: re.Match[str], width: int, *, within_line: bool = False) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+import pandas as pd
+
 from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import Message
 from rlm_memory.repl.wire.values import encode, excerpt
-from rlm_memory.repl.worker import compiling, introspection, plots, render, tracebacks
+from rlm_memory.repl.worker import compiling, introspection, lines, plots, render, tracebacks
 from rlm_memory.repl.worker.connection import HostConnection, open_output, to_value
 from rlm_memory.repl.worker.keeping import cited_ids, entry
 from rlm_memory.repl.worker.live import TABLES, LiveTables
@@ -33,6 +35,9 @@ class Interpreter:
         self._table_names = TABLES if "memories" in self._reference else ()
         self._tables = LiveTables(host, self.namespace.variables)
         self._absent: dict[str, str] = setup["absent"]
+        self.file_name = ""
+        """The name of the file that `context` was read from, if it is one file."""
+        self._beside_context: dict[str, Any] = {}
         self._outcome: Message = {}
         self._rich: bool | str = False
         self._stdout = sys.stdout = sys.stderr = open_output()
@@ -44,6 +49,18 @@ class Interpreter:
             self.namespace.give(name, self._stub(name))
         self.namespace.builtins[compiling.ECHO] = self._echo
         self.namespace.builtins[compiling.FRESH] = self._tables.refresh
+
+    def give_context(
+        self, context: Any, has_tables: bool, file_name: str, skipped: list[list[str]]
+    ) -> None:
+        """`tables` and `skipped` live among the builtins, so a variable may take either name."""
+        self.file_name = file_name
+        if has_tables:
+            context, self._beside_context["tables"] = context
+        if file_name or skipped or lines.is_folder(context):
+            self._beside_context["skipped"] = pd.DataFrame(skipped, columns=["path", "reason"])
+        self.namespace.builtins |= self._beside_context
+        self.namespace.give_context(context)
 
     def handle(self, request: Message) -> Message:
         """The fields of the `done` message."""
@@ -133,9 +150,10 @@ class Interpreter:
 
     def _on_describe(self) -> None:
         own = {k: v for k, v in self.namespace.own().items() if k not in self._table_names}
-        lines = [introspection.profile(self.main_data())] if self._table_names else []
-        lines += [introspection.overview(own)] if own else []
-        self._outcome["value"] = "\n".join(lines)
+        parts = [introspection.profile(self.main_data())] if self._table_names else []
+        parts += [introspection.overview(own)] if own else []
+        parts += introspection.beside_context(**self._beside_context)
+        self._outcome["value"] = "\n".join(parts)
 
     def _on_complete(self, code: str) -> None:
         known = [*self.namespace.names(), *self._table_names]

@@ -38,6 +38,24 @@ def overview(variables: Mapping[str, Any]) -> str:
     return "\n".join(lines) or "No variables yet."
 
 
+def beside_context(
+    tables: Mapping[str, pd.DataFrame] | None = None, skipped: pd.DataFrame | None = None
+) -> list[str]:
+    """Lines on the tables found in a file or a folder, and on what was left out of it."""
+    lines = []
+    if tables:
+        lines.append(f"tables: dict of {len(tables):,} DataFrames found in context")
+        first = list(tables.items())[:_MOST_LABELS]
+        lines += [f"  {name!r:.120}: {_shape(table):.300}" for name, table in first]
+    if skipped is not None and len(skipped):
+        lines.append(f"skipped: {_shape(skipped)}, on what is missing from context")
+        groups = list(skipped.groupby("reason", sort=False)["path"])[:_MOST_LABELS]
+        for reason, paths in groups:
+            more = f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+            lines.append(f"  {paths.iloc[0]!r:.120}{more}: {reason!s:.160}")
+    return lines
+
+
 def profile(memories: pd.DataFrame) -> str:
     """The outline of the table: its size, its span and its commonest labels, but no content."""
     lines = [f"memories: {_shape(memories)}"]

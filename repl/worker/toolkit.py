@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 class CellState(Protocol):
     """What the helpers need of the interpreter that runs the cell."""
 
+    file_name: str
+
     def main_data(self) -> Any: ...
     def lookup(self, name: str) -> Any: ...
     def keep(self, value: Any, note: str | None) -> None: ...
@@ -38,13 +40,24 @@ class Toolkit:
 
         Searches `memories`, or `context` when there is no store, or the DataFrame, Series, list or
         text given as `data`. Ignores case unless `case=True`. `width` is the characters kept on
-        each side. Takes the filters of `memory_search`. Text and folders give one row a match,
-        with its line.
+        each side. Takes the filters of `memory_search`. Text and folders give one row a match, or
+        for code one a line, with its `line`, and its `page` in a PDF.
         """
         from rlm_memory.repl.worker.grep import grep
 
         data = self._interpreter.main_data() if data is None else data
-        return grep(pattern, data, case, width, **filters)
+        own_file = self._interpreter.file_name * (data is self._interpreter.lookup("context"))
+        return grep(pattern, data, case, width, own_file, **filters)
+
+    def read_lines(self, path: Any = None, start: int | None = None, end: int | None = None) -> str:
+        """Numbered lines of a file in `context`, from `start` to `end` inclusive.
+
+        They count from 1, as `grep` does. If `context` is one text, write read_lines(10, 40).
+        """
+        from rlm_memory.repl.worker.lines import read_lines
+
+        context = self._interpreter.lookup("context")
+        return read_lines(context, self._interpreter.file_name, path, start, end)
 
     def chunk(self, data: Any, tokens: int = 2000, overlap: int = 0) -> list[Any]:
         """Split text, a list or a DataFrame into a list of pieces of at most `tokens` tokens.

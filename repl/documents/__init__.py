@@ -1,0 +1,1 @@
+"""Files as people have them, read on the host into text and tables for `context`."""
