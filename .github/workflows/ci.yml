@@ -21,6 +21,17 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
+  sandbox-on-macos:
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make .venv/installed-dev
+      - run: .venv/bin/pytest -q tests/repl
+
   build:
     if: startsWith(github.ref, 'refs/tags/v')
     needs: check

@@ -25,6 +25,7 @@ from rlm_memory.settings import Settings
 
 _READ = 1 << 18
 _START_SECONDS, _ANSWER_SECONDS = 120.0, 20.0
+_TEMPLATE_TICK_MS = 100
 _OPT_OUT = 'To run code without a jail, at your own risk, set repl.jail = "off".'
 
 
@@ -49,27 +50,29 @@ class Worker:
         """Whether a request has finished, so that there may be variables to lose."""
         self._leader = self._pid = 0
         self._standby: int | None = None
-        with ExitStack() as given:
-            (self._control, main, self._standby_socket), theirs = zip(
-                *(socket.socketpair() for _ in range(3)), strict=True
-            )
-            output, printing = os.pipe()
-            self._output = open(output, "rb", buffering=0)  # noqa: SIM115
-            os.set_blocking(output, False)
-            given.callback(os.close, printing)
-            descriptors = [*(given.enter_context(each).fileno() for each in theirs), printing]
-            self._attach(main)
-            self._control.settimeout(_START_SECONDS)
-            with suppress(OSError):  # A dead template is reported by `start`, with the cause.
-                limits = settings.repl.max_processes, settings.repl.memory_mb << 20
-                self._template.spawn(descriptors, *limits)
+        (self._control, main, self._standby_socket), theirs = zip(
+            *(socket.socketpair() for _ in range(3)), strict=True
+        )
+        output, printing = os.pipe()
+        self._output = open(output, "rb", buffering=0)  # noqa: SIM115
+        os.set_blocking(output, False)
+        # macOS may discard a socket that its sender closes while it is in flight. So here and
+        # below, the end that is sent stays open until the receiver has answered.
+        self._in_flight = ExitStack()
+        self._in_flight.callback(os.close, printing)
+        descriptors = [*(self._in_flight.enter_context(each).fileno() for each in theirs), printing]
+        self._attach(main)
+        self._control.settimeout(_ANSWER_SECONDS)
+        with suppress(OSError):  # A dead template is reported by `start`, with the cause.
+            limits = settings.repl.max_processes, settings.repl.memory_mb << 20
+            self._template.spawn(descriptors, *limits)
 
     def enter_jail(self) -> None:
         """Returns once the worker is jailed and has passed its probe. Raises `SandboxError`."""
         with self._starting(), probe.canaries() as canaries:
             self.send({"canaries": canaries, "memory": self._settings.repl.memory_mb << 20})
-            self._leader = self._pid = self._report()[0]
-            self._control.settimeout(_ANSWER_SECONDS)
+            with self._in_flight:
+                self._leader = self._pid = self._forked()
             self._check(self._expect("started"))
 
     def start(self, setup: Message, context: Any) -> None:
@@ -164,7 +167,13 @@ class Worker:
 
     def abandon(self) -> None:
         """Let go without waiting. The supervisor ends the jail when the control socket closes."""
-        for each in (self._control, self._main, self._standby_socket, self._output):
+        for each in (
+            self._control,
+            self._main,
+            self._standby_socket,
+            self._output,
+            self._in_flight,
+        ):
             each.close()
 
     @contextmanager
@@ -186,9 +195,7 @@ class Worker:
         with ours:
             with theirs:
                 self.send(setup, theirs.fileno())
-            while self._outgoing:
-                self.wait(_ANSWER_SECONDS)
-                self.check_alive()
+                self._expect("ready")
             ours.settimeout(_ANSWER_SECONDS)
             with suppress(ConnectionError):  # It has died, and `ready` will raise.
                 bulk.send(context, ours)
@@ -205,14 +212,26 @@ class Worker:
             with theirs:
                 self._standby_socket.settimeout(_ANSWER_SECONDS)
                 socket.send_fds(self._standby_socket, [b"w"], [theirs.fileno()])
-            self.ready()
+                self.ready()
         except (OSError, WorkerLostError, ProtocolError):
             return False
         return True
 
+    def _forked(self) -> int:
+        """The new worker's id. With both ends of the socket open here, a death closes nothing."""
+        deadline = time.monotonic() + _START_SECONDS
+        poll = select.poll()
+        poll.register(self._control, select.POLLIN)
+        while not poll.poll(_TEMPLATE_TICK_MS):
+            if self._template.process.poll() is not None or time.monotonic() > deadline:
+                raise WorkerLostError("its supervisor did not answer")
+        if not (pid := self._report()[0]):
+            raise WorkerLostError("its supervisor could not fork")
+        return pid
+
     def _report(self) -> tuple[int, ...]:
         if len(report := self._control.recv(REPORT.size)) < REPORT.size:
-            raise WorkerLostError("its supervisor could not fork")
+            raise WorkerLostError("its supervisor ended")
         return REPORT.unpack(report)
 
     def _expect(self, kind: str) -> Message:

@@ -21,7 +21,9 @@ def canaries() -> Iterator[Canaries]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rlm-memory-probe-"))
         file = Path(folder, "canary")
-        file.touch(mode=0o700)
+        # macOS turns an empty file down before it asks the jail whether the file may be run.
+        file.write_text("not a program\n")
+        file.chmod(0o700)
         port = None
         with suppress(OSError):  # With no loopback, making a socket is itself the probe.
             port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
@@ -39,7 +41,7 @@ def breaches(targets: Canaries) -> list[str]:
         "change a file's mode": lambda: os.chmod(file, 0o700),
         "change a file's times": lambda: os.utime(file),
         "open a socket": lambda: _connect(targets["port"]),
-        # The file is empty, so an unjailed worker gets ENOEXEC and lives to report it.
+        # The file is no program, so an unjailed worker gets ENOEXEC and lives to report it.
         "run a program": lambda: os.execv(file, [file]),
         "signal its supervisor": lambda: os.kill(os.getppid(), 0),
     }

@@ -155,6 +155,7 @@ class Supervisor:
         try:
             self._groups[control] = group = self._fork(given, *SPAWN.unpack(command))
         except OSError:
+            self._report(control, 0, 0)
             control.close()
             return
         finally:

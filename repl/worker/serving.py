@@ -49,6 +49,7 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
     setup = host.receive()
     interpreter = Interpreter(host, setup)
     if setup["descriptor"] is not None:
+        host.send("ready", standby=0)  # The host may now close its copy of that socket.
         interpreter.give_context(decode(bulk.receive(setup["descriptor"])), **setup["context"])
     standby = _Standby(host, wake)
     # The first request needs no standby: there are no variables yet, so a new worker will do.

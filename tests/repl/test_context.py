@@ -1,5 +1,7 @@
 """`context`, and the helpers that cut it up and search it."""
 
+import sys
+
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -29,6 +31,7 @@ def test_a_long_text_arrives_equal_whatever_it_starts_with(start, value, start_w
     assert value(sandbox, f"context == {start_with!a} * 1_100_000 + '—'") is True
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the limit is checked afterwards")
 def test_a_context_past_the_memory_limit_is_refused(start):
     with pytest.raises(SandboxError, match=r"repl\.memory_mb"):
         start(context="x" * (50 << 20), memory_mb=32)
