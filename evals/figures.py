@@ -29,6 +29,16 @@ class Figure:
             return self.value <= self.at_most
         return None if self.at_least is None else self.value >= self.at_least
 
+    @property
+    def measured(self) -> str:
+        return f"{_number(self.value)} {self.unit}".rstrip()
+
+    @property
+    def target(self) -> str:
+        if self.at_most is not None:
+            return f"at most {_number(self.at_most)}"
+        return "" if self.at_least is None else f"at least {_number(self.at_least)}"
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"met": self.met}
 
@@ -40,18 +50,11 @@ def percentile(values: Sequence[float], share: float) -> float:
 
 def table(figures: Sequence[Figure]) -> str:
     """A Markdown table, as the docs show it."""
-    lines = ["| Figure | Measured | Target |", "|---|---|---|"]
-    for figure in figures:
-        target = ""
-        if figure.at_most is not None:
-            target = f"at most {_number(figure.at_most)}"
-        elif figure.at_least is not None:
-            target = f"at least {_number(figure.at_least)}"
-        measured = f"{_number(figure.value)} {figure.unit}".rstrip()
-        lines.append(
-            f"| {figure.name} | {measured} | {target}{': MISSED' * (figure.met is False)} |"
-        )
-    return "\n".join(lines)
+    lines = [
+        f"| {each.name} | {each.measured} | {each.target}{': MISSED' * (each.met is False)} |"
+        for each in figures
+    ]
+    return "\n".join(["| Figure | Measured | Target |", "|---|---|---|", *lines])
 
 
 def _number(value: float) -> str:

@@ -8,6 +8,7 @@ internals.
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import Any, Self
 from rlm_memory import Budget, Usage, __version__, clock
 from rlm_memory.env.search.chunks import split
 from rlm_memory.errors import BudgetExceededError, CancelledError, InputError, ModelError
+from rlm_memory.models import Message
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
 from rlm_memory.subcalls.concurrency import Stop
@@ -25,7 +27,7 @@ from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.text import clip as clip
 from rlm_memory.subcalls.text import tagged as tagged
 from rlm_memory.subcalls.text import without_thinking
-from rlm_memory.subcalls.trace import Trace
+from rlm_memory.subcalls.trace import Span, Trace
 from rlm_memory.subcalls.trajectory import FORMAT, TrajectoryWriter
 from rlm_memory.tokens import count_tokens
 
@@ -104,22 +106,67 @@ class TooLongError(InputError):
 
 
 class PlainCalls:
-    def __init__(self, caller: Caller, place: TreePosition) -> None:
-        self._caller = caller
-        self._place = place
+    """One question's calls, from any number of threads."""
+
+    def __init__(self, caller: Caller, ledger: Ledger, span: Span, cancel: threading.Event) -> None:
+        self._caller, self._ledger = caller, ledger
+        self._closed = threading.Event()
+        self._place = TreePosition(0, span, Stop((cancel, self._closed)))
+        self._active = 0
+        self._changed = threading.Condition()
+
+    @property
+    def refused(self) -> str | None:
+        """The limit that turned a call away, even if the method then carried on."""
+        return self._ledger.refused
 
     def ask(
-        self, prompt: str, accept: Callable[[str], bool] | None = None, *, sub: bool = False
+        self,
+        prompt: str | list[Message],
+        accept: Callable[[str], bool] | None = None,
+        *,
+        sub: bool = False,
     ) -> str:
         endpoints = self._caller.endpoints
-        messages = [{"role": "user", "content": prompt}]
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         request = ModelRequest(messages, endpoints.sub if sub else endpoints.main, accept=accept)
+        with self._changed:
+            self._place.stop.check()
+            self._active += 1
         try:
             return without_thinking(self._caller.call(request, self._place).text)
         except (InputError, ModelError) as error:
             if isinstance(error, InputError) or "ContextWindowExceeded" in str(error):
                 raise TooLongError(str(error)) from None
             raise
+        finally:
+            with self._changed:
+                self._active -= 1
+                self._changed.notify_all()
+
+    def check_time(self) -> None:
+        """Raises if the run was interrupted, or the time is up."""
+        self._place.stop.check()
+        if self._ledger.seconds_left() <= 0:
+            raise self._ledger.refusal("max_seconds")
+
+    def check_room(self) -> None:
+        """Raises if a budget is used up, for a method that might spend without asking first."""
+        self.check_time()
+        for name in ("calls", "tokens", "cost"):
+            if getattr(self._ledger.left(), name) <= 0:
+                raise self._ledger.refusal(f"max_{name}")
+
+    def count_elsewhere(self, usage: Usage) -> None:
+        """Record what a method says that it used, unless its calls came through here."""
+        if self._ledger.usage == Usage():
+            self._ledger.settle(None, usage)
+
+    def close(self) -> None:
+        """Cancel any calls that a method left behind, and wait until they are on the bill."""
+        with self._changed:
+            self._closed.set()
+            self._changed.wait_for(lambda: not self._active)
 
 
 def attempt(setup: MethodSetup, question: str, work: Callable[[PlainCalls], str]) -> MethodAttempt:
@@ -139,7 +186,9 @@ def attempt(setup: MethodSetup, question: str, work: Callable[[PlainCalls], str]
         with trace.start("ask", None, 0, **head) as span:
             caller = Caller(setup.settings, setup.endpoints, ledger, trace)
             try:
-                reply = work(PlainCalls(caller, TreePosition(0, span, Stop((setup.cancel,)))))
+                with closing(PlainCalls(caller, ledger, span, setup.cancel)) as calls:
+                    reply = work(calls)
+                ending = calls.refused or ending
             except TooLongError:
                 ending = DOES_NOT_FIT
             except BudgetExceededError as error:

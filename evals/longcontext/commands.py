@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -10,19 +11,18 @@ from pathlib import Path
 from rlm_memory import Budget
 from rlm_memory.errors import InputError
 from rlm_memory.evals.commands import EvalParser
-from rlm_memory.evals.longcontext.methods import method_names
 from rlm_memory.evals.longcontext.report import tables
-from rlm_memory.evals.longcontext.run import EvalRun, RunOptions
+from rlm_memory.evals.longcontext.run import EvalRun, RunOptions, method_names
 from rlm_memory.evals.longcontext.runner import INTERRUPTED
 from rlm_memory.evals.tasks import counting, documents, own
 from rlm_memory.evals.tasks import oolong as oolong_files
 from rlm_memory.evals.tasks.conversations import (
     beam_item,
     conversation_cases,
-    load_beam,
     load_locomo,
     locomo_item,
     longmemeval_cases,
+    read_beam,
 )
 from rlm_memory.evals.tasks.needles import needle_task
 from rlm_memory.evals.tasks.rows import UNTRIED, fingerprint
@@ -30,6 +30,9 @@ from rlm_memory.evals.tasks.task import Case, Task, parse_lengths
 from rlm_memory.harness_bridges.cli.output import emit, progress
 from rlm_memory.harness_bridges.cli.scope import settings_from
 
+# The share of a list that a sub-model must read. Its texts are about half of it, beside the users
+# and dates, and the average counting question is about half of the rows.
+_TO_PAIR, _TO_COUNT = 0.5, 0.25
 _CONTAINS = "the reply contains the answer"
 # These may hold a key, so run.json has them only among the settings, where keys are removed.
 _UNRECORDED = ("set", "model", "sub_model", "api_base", "judge", "judge_api_base", "home", "user")
@@ -64,9 +67,15 @@ def oolong(parser: EvalParser) -> int:
     args = _parse(parser, "a file, or a folder of them")
     if oolong_files.is_published(args.path):
         cases = partial(oolong_files.cases, args.path, args.dataset, args.lengths)
-        task = Task(cases, counting.AGGREGATION_SCORING, _source(args), notes=(UNTRIED,))
+        task = Task(
+            cases,
+            counting.AGGREGATION_SCORING,
+            _source(args),
+            notes=(UNTRIED,),
+            share_to_read=_TO_COUNT,
+        )
     else:
-        task = _generated(args, counting.aggregation_cases, counting.AGGREGATION_SCORING)
+        task = _generated(args, counting.aggregation_cases, counting.AGGREGATION_SCORING, _TO_COUNT)
     return _run_task("oolong", task, args)
 
 
@@ -87,11 +96,11 @@ def oolong_pairs(parser: EvalParser) -> int:
             raise InputError("a published file has one length, so --lengths takes only one")
         source = _source(args) | {"contexts": fingerprint(args.contexts)}
         cases = partial(oolong_files.pair_cases, args.path, args.contexts, length)
-        task = Task(cases, counting.PAIR_SCORING, source, notes=(UNTRIED,))
+        task = Task(cases, counting.PAIR_SCORING, source, notes=(UNTRIED,), share_to_read=_TO_PAIR)
     elif args.path.name.startswith("oolong-pairs-"):
         raise InputError(f"{args.path} holds no contexts: name oolong-synth with --contexts")
     else:
-        task = _generated(args, counting.pair_cases, counting.PAIR_SCORING)
+        task = _generated(args, counting.pair_cases, counting.PAIR_SCORING, _TO_PAIR)
     return _run_task("oolong-pairs", task, args)
 
 
@@ -107,9 +116,18 @@ def locomo_qa(parser: EvalParser) -> int:
 def beam_qa(parser: EvalParser) -> int:
     """Answer BEAM's questions about long conversations. (`eval beam` scores search alone.)"""
     args = _parse(parser, "a folder such as chats/100K", judge=True)
-    source = _source(args)
-    cases = partial(conversation_cases, load_beam(args.path), beam_item)
-    task = Task(cases, "the share of the rubric's words in the reply", source, needs_judge=True)
+    notes = (
+        "A criterion that a judge finds half met earns 0.5. BEAM's earlier scorer cut that to 0, "
+        "so scores published with it are lower for the same replies.",
+    )
+    scoring = "the share of the rubric's words in the reply"
+    task = Task(
+        lambda: conversation_cases(read_beam(args.path), beam_item),
+        scoring,
+        _source(args),
+        needs_judge=True,
+        notes=notes if args.judge else (),
+    )
     return _run_task("beam-qa", task, args)
 
 
@@ -184,8 +202,12 @@ def _parse(parser: EvalParser, path_help: str | None = None, *, judge: bool = Fa
     add("--sub-model", metavar="MODEL", help="for sub-calls and summaries")
     add("--api-base", metavar="URL", help="the models' server")
     add(
-        "--methods", metavar="A,B", help="direct, retrieval, compaction, repl, rlm-N (default: all)"
+        "--methods",
+        metavar="A,B",
+        help="direct, retrieval, compaction, repl, rlm-N (default: all of these); rlms, which has "
+        "no sandbox; or your own MODULE:FUNCTION",
     )
+    add("--rlms-python", type=Path, metavar="PATH", help="a Python that has rlms, if not this one")
     add("--top-k", type=_count, default=20, metavar="N", help="passages to retrieve (default: 20)")
     add("--limit", type=_count, metavar="N", help="ask a seeded sample of N questions")
     add("--category", action="append", default=[], metavar="NAME", help="only these questions")
@@ -196,7 +218,7 @@ def _parse(parser: EvalParser, path_help: str | None = None, *, judge: bool = Fa
         add("--judge-api-base", metavar="URL", help="its server, or `none`, if not the models'")
     add = parser.add_argument_group("the run, which the same command resumes").add_argument
     add("--max-cost", type=float, metavar="DOLLARS", help="for the whole run")
-    add("--max-tokens", type=int, metavar="N", help="(default: three times the estimate)")
+    add("--max-tokens", type=int, metavar="N", help="(default: three times the high estimate)")
     add("--max-calls", type=int, metavar="N", help="for the whole run")
     add("--max-seconds", type=float, metavar="N", help="for this invocation")
     add("--jobs", type=_count, default=4, metavar="N", help="answers at once (default: 4)")
@@ -221,7 +243,9 @@ def _add_label_options(parser: ArgumentParser) -> None:
     add("--label-column", metavar="NAME", help="in a table, if it is not `label`")
 
 
-def _generated(args: Namespace, make: Callable[..., Iterator[Case]], scoring: str) -> Task:
+def _generated(
+    args: Namespace, make: Callable[..., Iterator[Case]], scoring: str, share: float
+) -> Task:
     """A task that `make` generates from a labelled file."""
     names = [name.strip() for name in args.label_names.split(",")] if args.label_names else []
     columns = (args.text_column, args.label_column)
@@ -237,7 +261,7 @@ def _generated(args: Namespace, make: Callable[..., Iterator[Case]], scoring: st
             "each only once."
         )
     cases = partial(make, texts, lengths, args.samples, args.seed)
-    return Task(cases, scoring, source, notes=tuple(notes))
+    return Task(cases, scoring, source, notes=tuple(notes), share_to_read=share)
 
 
 def _source(args: Namespace) -> dict[str, str]:
@@ -260,18 +284,20 @@ def _run_task(name: str, task: Task, args: Namespace) -> int:
         args.jobs,
         Budget(args.max_calls, args.max_tokens, args.max_cost, args.max_seconds),
         args.out,
+        args.rlms_python,
         arguments={key: value for key, value in vars(args).items() if key not in _UNRECORDED},
     )
-    with progress("reading the questions"):
+    # A user's own method may print, and standard output is the report's.
+    with redirect_stdout(sys.stderr), progress("reading the questions"):
         run = EvalRun(task, options, settings)
     if args.estimate:
-        emit(args, {"questions": len(run.questions), **run.estimate.to_dict()}, _preview(run, task))
+        emit(args, {"questions": len(run.questions), **run.estimate.to_dict()}, _preview(run))
         return 0
     if run.estimate.answers:
-        print(_preview(run, task) + "\n", file=sys.stderr)
+        print(_preview(run) + "\n", file=sys.stderr)
         if not (args.yes or _agreed()):
             return 1
-    with progress(name) as bar:
+    with redirect_stdout(sys.stderr), progress(name) as bar:
         report = run.execute(bar)
     where = f"The report is {run.folder.path / 'report.html'}"
     emit(args, asdict(report) | {"ok": report.complete}, f"{tables(report)}\n\n{where}")
@@ -282,7 +308,7 @@ def _run_task(name: str, task: Task, args: Namespace) -> int:
     return 130 if report.halted == INTERRUPTED else int(not report.complete)
 
 
-def _preview(run: EvalRun, task: Task) -> str:
+def _preview(run: EvalRun) -> str:
     room = run.allowance
     forms = {
         "{:,} calls": room.max_calls,
@@ -292,7 +318,7 @@ def _preview(run: EvalRun, task: Task) -> str:
     }
     limits = " or ".join(form.format(value) for form, value in forms.items() if value is not None)
     stops = f"The run stops at {limits}. Its folder is {run.folder.path}"
-    return "\n\n".join([run.estimate.text(), *task.notes, stops])
+    return "\n\n".join([run.estimate.text(), *run.notes, stops])
 
 
 def _agreed() -> bool:

@@ -37,6 +37,8 @@ class QuestionResult:
     error: str | None = None
     judge: str | None = None
     judged: float | None = None
+    version: str = ""
+    """The method's, if its code is not ours."""
 
     def mark(self, judge: str | None) -> float | None:
         """The score that counts, or None if there is still work to do for it."""
@@ -49,7 +51,7 @@ class QuestionResult:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        own = {each.name: values[each.name] for each in fields(cls)}
+        own = {each.name: values[each.name] for each in fields(cls) if each.name in values}
         own["usage"] = Usage.from_dict(own["usage"])
         return cls(**own)
 
@@ -70,6 +72,12 @@ class RunFolder:
                 with suppress(ValueError, KeyError, TypeError):  # A crash may have cut it short.
                     result = QuestionResult.from_dict(json.loads(line))
                     self.results[result.method, result.id] = result
+
+    def drop_outdated(self, versions: Mapping[str, str]) -> None:
+        """Disregard the results of a method whose code has changed since."""
+        for key, result in list(self.results.items()):
+            if versions.get(result.method, result.version) != result.version:
+                del self.results[key]
 
     @contextmanager
     def writing(self, invocation: Mapping[str, Any]) -> Iterator[None]:
@@ -94,7 +102,9 @@ class RunFolder:
         """Move a trajectory in, beside those of any earlier attempts. Returns its new name."""
         if trajectory is None or not trajectory.exists():
             return None
-        folder = make_private(self.path / "trajectories" / kind)
+        folder = make_private(
+            self.path / "trajectories" / re.sub(r"[^\w.-]+", "_", kind).lstrip(".")
+        )
         target = folder / f"{re.sub(r'[^A-Za-z0-9-]+', '_', id)[:60]}_{trajectory.name}"
         shutil.move(trajectory, target)
         return target.relative_to(self.path).as_posix()

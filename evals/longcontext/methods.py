@@ -2,19 +2,18 @@
 
 import hashlib
 import math
-import re
 import shutil
 import threading
+from abc import ABC, abstractmethod
 from base64 import b32encode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from rlm_memory import RLM, MemoryStore, Usage
-from rlm_memory.errors import CancelledError, EmbedderError, InputError, suggest
+from rlm_memory.errors import CancelledError, EmbedderError
 from rlm_memory.evals.longcontext.calls import (
     ERROR,
     MethodAttempt,
@@ -39,12 +38,13 @@ from rlm_memory.evals.tasks.task import (
 from rlm_memory.settings import Settings
 
 PASSAGE_TOKENS = 200
-_QUESTION_TOKENS, _REPLY_TOKENS = 200, 500
+_QUESTION_TOKENS, _LIKELY_REPLY, _LONG_REPLY = 200, 150, 500
 _QUERY_CHARS = 2000
 # A set may count tokens its own way, so only a context this many windows long is refused untried.
 _SURELY_TOO_LONG = 1.5
 _PIECE_SHARE, _NOTES_SHARE, _LONGEST_NOTES = 0.6, 0.1, 3000
-_TURNS, _TURN_SENT, _TURN_RECEIVED = 6, 4000, 500
+# A loop's turns, and the tokens that each sends and receives.
+_LIKELY_LOOP, _LONG_LOOP = (3, 1500, 150), (6, 4000, 500)
 _CHILDREN_A_LEVEL = 4
 _FRAMING, _LABELS = 1.2, 0.15
 
@@ -66,6 +66,7 @@ class OpenCase:
         self._settings = replace(settings, home=folder, agent=_id(name), model=None, sub_model=None)
         self._store: MemoryStore | None = None
         self._records: dict[str, tuple[int, Record]] = {}
+        self._copies: dict[str, OpenCase] = {}
         self._lock = threading.Lock()
 
     def store(self) -> MemoryStore:
@@ -88,7 +89,15 @@ class OpenCase:
         """The best records, each with its place in the context."""
         return [self._records[hit.id] for hit in self.store().search(query, top_k, touch=False)]
 
+    def copy_for(self, method: str) -> "OpenCase":
+        """With a store of its own, for a method that might change it, if only by searching."""
+        name, home = f"{self._settings.agent} {method}", self._settings.home
+        copy = OpenCase(self.context, name, self._settings, home, self._cancel)
+        return self._copies.setdefault(method, copy)
+
     def close(self) -> None:
+        for copy in self._copies.values():
+            copy.close()
         if self._store is not None:
             self._store.close()
             self._delete_files()
@@ -133,15 +142,28 @@ def _id(text: str) -> str:
     return "m" + b32encode(hashlib.sha256(text.encode()).digest())[:9].decode().lower()
 
 
-class Method(Protocol):
+class Method(ABC):
+    description: str
+    """What the model gets, for the report."""
+    caution = ""
+    """What the user should know before running it."""
+    version = ""
+    """Of code that is not ours. Results from another version are made again."""
+
+    @abstractmethod
     def answer(self, case: OpenCase, item: EvalItem) -> MethodAttempt: ...
 
-    def forecast(self, tokens: int) -> Usage:
-        """A guess at what one question on a context that long will use."""
+    @abstractmethod
+    def forecast(self, tokens: int, share: float | None = None) -> Usage:
+        """What one question on a context that long will use.
+
+        Given the `share` of it that needs a model's reading, this is a likely figure. Otherwise it
+        is a high one.
+        """
 
 
-class Direct:
-    """The whole context in one prompt."""
+class Direct(Method):
+    description = "The whole context in one prompt. What is past the model's window scores 0."
 
     def __init__(self, setup: MethodSetup) -> None:
         self._setup = setup
@@ -150,27 +172,28 @@ class Direct:
     def answer(self, case: OpenCase, item: EvalItem) -> MethodAttempt:
         return attempt(self._setup, item.prompt, partial(self._read, case.context, item))
 
-    def forecast(self, tokens: int) -> Usage:
-        return self._one_call(tokens) if tokens <= self._main.max_input_tokens else Usage()
+    def forecast(self, tokens: int, share: float | None = None) -> Usage:
+        return self._one_call(tokens, share) if tokens <= self._main.max_input_tokens else Usage()
 
     def _read(self, context: TaskContext, item: EvalItem, calls: PlainCalls) -> str:
         if context.tokens > self._main.max_input_tokens * _SURELY_TOO_LONG:
             raise TooLongError
         return _answer(calls, context.text, item)
 
-    def _one_call(self, tokens: int) -> Usage:
-        return calls_to(self._main, 1, tokens + _QUESTION_TOKENS, _REPLY_TOKENS)
+    def _one_call(self, tokens: int, share: float | None) -> Usage:
+        reply = _LONG_REPLY if share is None else _LIKELY_REPLY
+        return calls_to(self._main, 1, tokens + _QUESTION_TOKENS, reply)
 
 
 class Retrieval(Direct):
-    """The product's own search, with the hits shown in the order of the context."""
+    description = "One prompt with the store's best search hits, in the order of the context."
 
     def answer(self, case: OpenCase, item: EvalItem) -> MethodAttempt:
         case.store()  # Indexing serves every question, so it is not timed.
         return attempt(self._setup, item.prompt, partial(self._search, case, item))
 
-    def forecast(self, tokens: int) -> Usage:
-        return self._one_call(min(tokens, self._setup.top_k * PASSAGE_TOKENS))
+    def forecast(self, tokens: int, share: float | None = None) -> Usage:
+        return self._one_call(min(tokens, self._setup.top_k * PASSAGE_TOKENS), share)
 
     def _search(self, case: OpenCase, item: EvalItem, calls: PlainCalls) -> str:
         hits = case.search(item.question[:_QUERY_CHARS], self._setup.top_k)
@@ -185,15 +208,18 @@ class Retrieval(Direct):
 
 
 class Compaction(Direct):
-    """Reads in order, folding each windowful into notes. It knows the question from the start."""
+    description = (
+        "As direct if the context fits. Otherwise the sub-model, knowing the question, folds it "
+        "into running notes, and the model gets the notes and the last part."
+    )
 
-    def forecast(self, tokens: int) -> Usage:
+    def forecast(self, tokens: int, share: float | None = None) -> Usage:
         if tokens <= self._main.max_input_tokens:
-            return self._one_call(tokens)
+            return self._one_call(tokens, share)
         piece, notes = self._sizes()
         folds = math.ceil(tokens / piece) - 1
         folding = calls_to(self._setup.endpoints.sub, folds, piece + notes, notes)
-        return folding + self._one_call(tokens - folds * piece + notes)
+        return folding + self._one_call(tokens - folds * piece + notes, share)
 
     def _read(self, context: TaskContext, item: EvalItem, calls: PlainCalls) -> str:
         with suppress(TooLongError):
@@ -220,12 +246,15 @@ def _answer(calls: PlainCalls, text: str, item: EvalItem) -> str:
     return calls.ask(fill("answer", material=tagged("material", text), question=item.prompt))
 
 
-class Recursive:
+class Recursive(Method):
     """The RLM at one depth. At depth 0 it is the REPL with no sub-calls."""
 
     def __init__(self, setup: MethodSetup, depth: int) -> None:
         self._setup = setup
         self._depth = depth
+        self.description = "The model writes code over the context in a sandboxed REPL, " + (
+            f"with sub-calls to depth {depth}." if depth else "with no sub-calls."
+        )
         budget = replace(setup.settings.budget, max_depth=depth)
         self._rlm = RLM(budget=budget, settings=setup.settings, within=setup.ledger)
 
@@ -236,35 +265,18 @@ class Recursive:
         ending = ERROR if got.stop_reason == "model_error" else got.stop_reason
         return MethodAttempt(str(got), ending, got.usage, got.seconds, got.trajectory, got.error)
 
-    def forecast(self, tokens: int) -> Usage:
-        """Supposes that the sub-model reads everything once."""
-        endpoints = self._setup.endpoints
-        usage = calls_to(endpoints.main, _TURNS, _TURN_SENT, _TURN_RECEIVED)
-        if self._depth:
-            packs = max(1, math.ceil(tokens / endpoints.calls.pack_tokens))
-            each = tokens / packs
-            usage += calls_to(endpoints.sub, packs, each * _FRAMING, each * _LABELS)
-            turns = _TURNS * _CHILDREN_A_LEVEL * (self._depth - 1)
-            usage += calls_to(endpoints.sub, turns, _TURN_SENT, _TURN_RECEIVED)
-        return usage
+    def forecast(self, tokens: int, share: float | None = None) -> Usage:
+        return forecast_loop(self._setup, self._depth, tokens, share)
 
 
-_PLAIN = {"direct": Direct, "retrieval": Retrieval, "compaction": Compaction}
-
-
-def method_names(given: str | None, max_depth: int) -> list[str]:
-    """From a list with commas, in which `rlm` is every depth up to `max_depth`."""
-    depths = [f"rlm-{depth}" for depth in range(1, max(1, max_depth) + 1)]
-    known = [*_PLAIN, "repl", *depths]
-    names: list[str] = []
-    for name in (part.strip().lower() for part in given.split(",")) if given else known:
-        if name not in (*known, "rlm") and not re.fullmatch(r"rlm-[1-9]", name):
-            raise InputError(f"unknown method {name!r:.40}. {suggest(name, known)}")
-        names += depths if name == "rlm" else [name]
-    return list(dict.fromkeys(names))
-
-
-def make_method(name: str, setup: MethodSetup) -> Method:
-    if name in _PLAIN:
-        return _PLAIN[name](setup)
-    return Recursive(setup, 0 if name == "repl" else int(name.removeprefix("rlm-")))
+def forecast_loop(setup: MethodSetup, depth: int, tokens: int, share: float | None) -> Usage:
+    """The high figure has the sub-model read everything once, and each level start children."""
+    endpoints = setup.endpoints
+    turns, sent, received = _LONG_LOOP if share is None else _LIKELY_LOOP
+    usage = calls_to(endpoints.main, turns, sent, received)
+    if depth and (read := tokens * (1 if share is None else share)):
+        packs = math.ceil(read / setup.settings.calls.pack_tokens)
+        usage += calls_to(endpoints.sub, packs, read / packs * _FRAMING, read / packs * _LABELS)
+    if depth > 1 and share is None:
+        usage += calls_to(endpoints.sub, turns * _CHILDREN_A_LEVEL * (depth - 1), sent, received)
+    return usage

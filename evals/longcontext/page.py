@@ -20,6 +20,7 @@ from rlm_memory.evals.longcontext.report import (
 from rlm_memory.evals.tasks.task import format_length
 
 _MOST_TICKS = 7
+_LONGEST_UNWRAPPED = 30
 _WIDTH, _HEIGHT = 520, 330
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 508, 14, 284
 _INSET = 36
@@ -49,16 +50,23 @@ def page(report: EvalReport) -> str:
     legend = [f"{key(at)} {escape(row.method)}" for at, row in enumerate(report.overall)]
     if any(row.does_not_fit for row in report.overall):
         legend.append(f"{key(6, hollow=True)} hollow: some or all did not fit, and count as 0")
-    return Template(Path(__file__).with_suffix(".html").read_text("utf-8")).substitute(
-        task=escape(report.task),
-        warnings=_paragraphs("warning", warnings(report)),
-        lead=escape(introduction(report)),
-        plots=_against_length(report) + _against_cost(report),
-        legend="".join(f"<span>{each}</span>" for each in legend),
-        tables="\n".join(map(_table, layout(report))),
-        notes=_paragraphs("note", notes(report)),
-        settings=escape(json.dumps(report.settings, indent=2)),
+    spans = "".join(f"<span>{each}</span>" for each in legend)
+    settings = escape(json.dumps(report.settings, indent=2))
+    return document(
+        report.task,
+        paragraphs("warning", warnings(report)),
+        paragraphs("", [introduction(report)]),
+        f'<div class="plots">{_against_length(report)}{_against_cost(report)}</div>',
+        f'<p class="legend">{spans}</p>',
+        *map(html_table, layout(report)),
+        paragraphs("note", notes(report)),
+        f"<details><summary>Settings</summary><pre>{settings}</pre></details>",
     )
+
+
+def document(title: str, *markup: str) -> str:
+    template = Template(Path(__file__).with_suffix(".html").read_text("utf-8"))
+    return template.substitute(title=escape(title), body="\n".join(markup))
 
 
 def _against_length(report: EvalReport) -> str:
@@ -109,15 +117,18 @@ def _point(row: ScoreRow, x: float) -> PlotPoint:
     return PlotPoint(x, score, low, high, bool(row.does_not_fit), tip)
 
 
-def _table(shown: ReportTable) -> str:
-    def line(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+def html_table(shown: ReportTable, lead_markup: str = "") -> str:
+    def cell(text: str) -> str:
+        kind = ' class="long"' if len(text) > _LONGEST_UNWRAPPED else ""
+        return f"<td{kind}>{escape(text)}</td>"
 
-    lines = "\n".join([line("th", shown.head), *(line("td", row) for row in shown.rows)])
-    return f'<h2>{shown.title}</h2><div class="wide"><table>{lines}</table></div>'
+    head = "".join(f"<th>{escape(name)}</th>" for name in shown.head)
+    lines = "\n".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in shown.rows)
+    table = f'<div class="wide"><table><tr>{head}</tr>\n{lines}</table></div>'
+    return f"<h2>{escape(shown.title)}</h2>{lead_markup}{table}"
 
 
-def _paragraphs(kind: str, texts: Sequence[str]) -> str:
+def paragraphs(kind: str, texts: Sequence[str]) -> str:
     return "\n".join(f'<p class="{kind}">{escape(text)}</p>' for text in texts)
 
 

@@ -15,6 +15,8 @@ from rlm_memory.evals.longcontext.methods import Method
 from rlm_memory.evals.tasks.task import Task
 
 _JUDGE_SENT, _JUDGE_RECEIVED = 500, 100
+_UNITS = ("calls", "tokens", "cost")
+_IN_ALL = "in all"
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Estimate:
     answers: int
     """How many are still to be made or judged."""
     parts: dict[str, Usage]
-    """By method, and for the judge. A part is `estimated` if one of its models has no price."""
+    """The high figures, by method and for the judge. One is `estimated` if a model has no price."""
+    likely: dict[str, Usage]
     warnings: list[str]
 
     @property
@@ -68,20 +71,23 @@ class Estimate:
 
     def text(self) -> str:
         rows = [
-            [name, f"{part.calls:,}", f"{part.tokens:,}", dollars(_cost(part))]
-            for name, part in {**self.parts, "in all": self.total}.items()
+            [name, *_cells(likely), *_cells(high)] for name, (likely, high) in self._rows().items()
         ]
         title = f"A rough estimate for the {self.answers:,} answers to come, with nothing cached:"
-        table = markdown(["Method", "Calls", "Tokens", "Cost"], rows)
-        return "\n\n".join([title, table, *self.warnings])
+        head = [f"{kind} {unit}" for kind in ("Likely", "High") for unit in _UNITS]
+        return "\n\n".join([title, markdown(["Method", *head], rows), *self.warnings])
 
     def to_dict(self) -> dict[str, Any]:
-        def figures(part: Usage) -> dict[str, Any]:
-            return {"calls": part.calls, "tokens": part.tokens, "cost": _cost(part)}
+        parts = {
+            name: _figures(high) | {"likely": _figures(likely)}
+            for name, (likely, high) in self._rows().items()
+        }
+        total = parts.pop(_IN_ALL)
+        return {"answers": self.answers, "parts": parts, "warnings": self.warnings, **total}
 
-        parts = {name: figures(part) for name, part in self.parts.items()}
-        own = {"answers": self.answers, "parts": parts, "warnings": self.warnings}
-        return own | figures(self.total)
+    def _rows(self) -> dict[str, tuple[Usage, Usage]]:
+        rows = {name: (self.likely[name], high) for name, high in self.parts.items()}
+        return rows | {_IN_ALL: (sum(self.likely.values(), Usage()), self.total)}
 
 
 def estimate(
@@ -90,28 +96,50 @@ def estimate(
     judge: MethodSetup | None,
     folder: RunFolder,
     each_question: Budget,
+    share_to_read: float,
 ) -> Estimate:
-    parts, warnings, answers, judge_calls = {}, [], 0, 0
+    high, likely, warnings, answers, judge_calls = {}, {}, [], 0, 0
     for name, method in methods.items():
-        needs = []
+        to_come, finished = [], []
         for question in questions:
             result = folder.results.get((name, question.id))
             if result is None or result.mark(judge.model_name if judge else None) is None:
                 answers += 1
                 judge_calls += question.judge_calls
             if result is None or result.score is None:
-                needs.append(method.forecast(question.tokens))
-        parts[name] = sum(needs, Usage())
+                to_come.append(question.tokens)
+            else:
+                finished.append((method.forecast(question.tokens, share_to_read), result.usage))
+        needs = [method.forecast(tokens) for tokens in to_come]
+        guess = sum((method.forecast(tokens, share_to_read) for tokens in to_come), Usage())
+        likely[name] = _corrected(guess, finished)
+        high[name] = max(sum(needs, Usage()), likely[name], key=lambda usage: usage.tokens)
         warnings += _too_tight(name, needs, each_question)
     if judge:
-        parts["judge"] = calls_to(judge.endpoints.main, judge_calls, _JUDGE_SENT, _JUDGE_RECEIVED)
-    return Estimate(answers, parts, warnings)
+        marking = calls_to(judge.endpoints.main, judge_calls, _JUDGE_SENT, _JUDGE_RECEIVED)
+        high["judge"] = likely["judge"] = marking
+    return Estimate(answers, high, likely, warnings)
+
+
+def _corrected(guess: Usage, finished: Sequence[tuple[Usage, Usage]]) -> Usage:
+    """`guess`, scaled by how the finished answers' guesses compare with their uncached usage."""
+    guessed, used = (sum((pair[side] for pair in finished), Usage()) for side in (0, 1))
+    if not guessed.tokens:
+        return guess
+    tokens = (used.tokens + used.saved_tokens) / guessed.tokens
+    return Usage(
+        round(guess.calls * (used.calls + used.cache_hits) / guessed.calls),
+        round(guess.input_tokens * tokens),
+        round(guess.output_tokens * tokens),
+        guess.cost * used.uncached_cost / guessed.cost if guessed.cost else 0.0,
+        estimated=guess.estimated,
+    )
 
 
 def _too_tight(method: str, needs: list[Usage], budget: Budget) -> list[str]:
     short = [
         f"--set budget.max_{name}=none"
-        for name in ("calls", "tokens", "cost")
+        for name in _UNITS
         if (limit := getattr(budget, f"max_{name}")) is not None
         and any(getattr(need, name) > limit for need in needs)
     ]
@@ -121,3 +149,11 @@ def _too_tight(method: str, needs: list[Usage], budget: Budget) -> list[str]:
 
 def _cost(usage: Usage) -> float | None:
     return None if usage.estimated else usage.cost
+
+
+def _figures(usage: Usage) -> dict[str, Any]:
+    return {"calls": usage.calls, "tokens": usage.tokens, "cost": _cost(usage)}
+
+
+def _cells(usage: Usage) -> list[str]:
+    return [f"{usage.calls:,}", f"{usage.tokens:,}", dollars(_cost(usage))]

@@ -57,6 +57,8 @@ class EvalReport:
     spent: dict[str, Any] = field(default_factory=dict)
     halted: str | None = None
     errors: dict[str, int] = field(default_factory=dict)
+    methods: dict[str, str] = field(default_factory=dict)
+    """What the model gets by each."""
     notes: list[str] = field(default_factory=list)
     folder: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -226,11 +228,19 @@ def layout(report: EvalReport) -> list[ReportTable]:
         )
         if name:
             by[kind].setdefault(name, [name, str(row.questions)]).append(_score(row))
-    return [ReportTable("By method", head, rows)] + [
-        ReportTable(f"By {kind.lower()}", [kind, "Questions", *methods], list(groups.values()))
-        for kind, groups in by.items()
-        if len(groups) > 1
-    ]
+    return (
+        [ReportTable("By method", head, rows)]
+        + [
+            ReportTable(f"By {kind.lower()}", [kind, "Questions", *methods], list(groups.values()))
+            for kind, groups in by.items()
+            if len(groups) > 1
+        ]
+        + [methods_table(report.methods)]
+    )
+
+
+def methods_table(methods: Mapping[str, str]) -> ReportTable:
+    return ReportTable("The methods", ["Method", "How it answers"], [*map(list, methods.items())])
 
 
 def _score(row: ScoreRow) -> str:

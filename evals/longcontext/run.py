@@ -2,15 +2,25 @@
 
 import json
 import platform
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rlm_memory import Budget, Usage, __version__, clock
+from rlm_memory.errors import InputError, suggest
 from rlm_memory.evals.longcontext.calls import MethodSetup, templates
 from rlm_memory.evals.longcontext.folder import RunFolder, digest
-from rlm_memory.evals.longcontext.methods import OpenCase, make_method
+from rlm_memory.evals.longcontext.methods import (
+    Compaction,
+    Direct,
+    Method,
+    OpenCase,
+    Recursive,
+    Retrieval,
+)
+from rlm_memory.evals.longcontext.outside import Rlms, UserFunction
 from rlm_memory.evals.longcontext.page import page
 from rlm_memory.evals.longcontext.plan import estimate, plan
 from rlm_memory.evals.longcontext.report import EvalReport, summarise, tables
@@ -21,6 +31,7 @@ from rlm_memory.settings import Settings
 # These change how fast a run goes and not what it finds, so a run may resume with others.
 _PACE = ("concurrency", "retries", "timeout", "cache", "trajectories")
 _MARGIN = 3
+_BASELINES = {"direct": Direct, "retrieval": Retrieval, "compaction": Compaction}
 _STAND_IN = (
     "This set's own scoring needs a model, so these scores are a stand-in and do not compare with "
     "published ones. Run again with --judge MODEL to mark the same replies."
@@ -43,6 +54,7 @@ class RunOptions:
     cap: Budget = field(default_factory=lambda: Budget(None, None, None, None))
     """Calls, tokens and dollars over all invocations, and seconds in this one."""
     out: Path | None = None
+    rlms_python: Path | None = None
     plumbing: bool = False
     arguments: dict[str, Any] = field(default_factory=dict)
 
@@ -59,8 +71,13 @@ class EvalRun:
         self._identity = setup.without_secrets(self._what_decides_the_scores())
         default = settings.home / "evals" / f"{options.name}-{digest(self._identity)}"
         self.folder = RunFolder(options.out or default, self._identity)
-        methods = {name: make_method(name, setup) for name in options.methods}
-        self.estimate = estimate(self.questions, methods, judging, self.folder, settings.budget)
+        self.methods = methods = self._methods(setup)
+        self.folder.drop_outdated({name: method.version for name, method in methods.items()})
+        self.estimate = estimate(
+            self.questions, methods, judging, self.folder, settings.budget, task.share_to_read
+        )
+        cautions = dict.fromkeys(each.caution for each in methods.values() if each.caution)
+        self.notes = [*task.notes, *cautions]
 
     @property
     def allowance(self) -> Budget:
@@ -82,8 +99,7 @@ class EvalRun:
     ) -> EvalReport:
         options, folder = self._options, self.folder
         setup = self._setup.with_budget(self.allowance)
-        methods = {name: make_method(name, setup) for name in options.methods}
-        evaluator = Evaluator(setup, methods, self._judging(setup), folder)
+        evaluator = Evaluator(setup, self._methods(setup), self._judging(setup), folder)
 
         def tick(finished: int) -> None:
             folder.note_spend(setup.ledger.usage)
@@ -104,6 +120,10 @@ class EvalRun:
             folder.write("report.html", page(report))
         return report
 
+    def _methods(self, setup: MethodSetup) -> dict[str, Method]:
+        python = self._options.rlms_python
+        return {name: _make_method(name, setup, python) for name in self._options.methods}
+
     def _judging(self, setup: MethodSetup) -> MethodSetup | None:
         judge, api_base = self._options.judge, self._options.judge_api_base
         return setup.for_judge(judge, api_base) if judge else None
@@ -123,7 +143,8 @@ class EvalRun:
             spent=(self.folder.spent_before + spent).to_dict(),
             halted=runner.halted,
             errors=dict(runner.errors.most_common(5)),
-            notes=[*task.notes, *[_STAND_IN] * (task.needs_judge and not judge)],
+            methods={name: method.description for name, method in self.methods.items()},
+            notes=[*self.notes, *[_STAND_IN] * (task.needs_judge and not judge)],
             folder=str(self.folder.path),
             settings={name: self._identity[name] for name in ("source", "top_k", "settings")},
         )
@@ -162,3 +183,32 @@ class EvalRun:
             "estimate": self.estimate.to_dict(),
             "questions": [each.id for each in self.questions],
         }
+
+
+def method_names(given: str | None, max_depth: int) -> list[str]:
+    """From a list with commas, in which `rlm` is every depth up to `max_depth`."""
+    depths = [f"rlm-{depth}" for depth in range(1, max(1, max_depth) + 1)]
+    ours = [*_BASELINES, "repl", *depths]
+    names: list[str] = []
+    for word in map(str.strip, given.split(",")) if given else ours:
+        if ":" in word:
+            names.append(word)
+        elif (name := word.lower()) == "rlm":
+            names += depths
+        elif name in ours or re.fullmatch(r"rlms|rlms?-[1-9]", name):
+            names.append(name)
+        else:
+            hint = suggest(name, [*ours, "rlms"])
+            raise InputError(f"unknown method {name!r:.40}. {hint} Your own is MODULE:FUNCTION")
+    return list(dict.fromkeys(names))
+
+
+def _make_method(name: str, setup: MethodSetup, rlms_python: Path | None) -> Method:
+    if name in _BASELINES:
+        return _BASELINES[name](setup)
+    if ":" in name:
+        return UserFunction(setup, name)
+    kind, _, depth = name.partition("-")
+    if kind == "rlms":
+        return Rlms(setup, int(depth or 1), rlms_python)
+    return Recursive(setup, int(depth or 0))

@@ -82,6 +82,7 @@ class Evaluator:
             made.usage,
             self._folder.keep_trajectory(made.trajectory, method, item.id),
             made.error,
+            version=self.methods[method].version,
         )
 
     def _judge(

@@ -3,10 +3,11 @@
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +16,7 @@ from rlm_memory.errors import InputError
 from rlm_memory.evals.commands import EvalParser
 from rlm_memory.evals.retrieval.recall import ChatStore, interval
 from rlm_memory.evals.retrieval.signals import SIGNALS, UNIT_WEIGHTS, example, fit, only
-from rlm_memory.evals.tasks.conversations import AnnotatedChat, load_beam, load_locomo
+from rlm_memory.evals.tasks.conversations import AnnotatedChat, load_locomo, read_beam
 from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import settings_from
 
@@ -31,7 +32,7 @@ def locomo(parser: EvalParser) -> None:
 def beam(parser: EvalParser) -> None:
     """Evidence recall on BEAM, beside BM25, vectors alone, RRF and LanceDB's hybrid search."""
     args = _parse(parser, "chats/100K of mohammadtavakoli78/BEAM, or one folder in it")
-    report(args, "BEAM", load_beam(args.path))
+    report(args, "BEAM", read_beam(args.path))
 
 
 def ranking(parser: EvalParser) -> None:
@@ -40,7 +41,7 @@ def ranking(parser: EvalParser) -> None:
     parser.add_argument("beam", metavar="BEAM", type=Path, help="as for `eval beam`")
     parser.add_argument("--keep", metavar="DIR", type=Path, help="keep the stores here for reuse")
     args = parser.parse()
-    sets = {"LoCoMo": load_locomo(args.locomo), "BEAM": load_beam(args.beam)}
+    sets = {"LoCoMo": load_locomo(args.locomo), "BEAM": list(read_beam(args.beam))}
     folds = []
     for name, conversations in sets.items():
         with filled_stores(args, name, conversations) as made:
@@ -95,10 +96,10 @@ def filled_stores(
         yield made
 
 
-def report(args: Namespace, name: str, conversations: Sequence[AnnotatedChat]) -> None:
+def report(args: Namespace, name: str, conversations: Iterable[AnnotatedChat]) -> None:
     if args.k < 1 or (args.limit is not None and args.limit < 1):
         raise InputError("-k and --limit must be at least 1")
-    with filled_stores(args, name, conversations[: args.limit]) as made:
+    with filled_stores(args, name, list(islice(conversations, args.limit))) as made:
         recalls = {}
         for label, measure in _rankings(args.k, args.ablate).items():
             print(f"searching: {label}", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import Any
 
 from rlm_memory.errors import InputError
 from rlm_memory.evals.tasks import scoring
-from rlm_memory.evals.tasks.rows import InputRow, expecting, read_rows, well_formed
+from rlm_memory.evals.tasks.rows import InputRow, expecting, opened, read_rows, text_in
 from rlm_memory.evals.tasks.task import Case, ChatContext, EvalItem, Judging, Record
 
 # The fifth category is adversarial: its questions have no answer in the conversation.
@@ -44,7 +44,10 @@ class AnnotatedChat:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        with opened(path) as stream:
+            return json.load(stream)
+    except InputError:
+        raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}") from None
 
@@ -52,7 +55,12 @@ def read_json(path: Path) -> Any:
 def load_locomo(path: Path) -> list[AnnotatedChat]:
     """`data/locomo10.json` of snap-research/LoCoMo (Maharana et al., 2024)."""
     with expecting("LoCoMo", path):
-        return [_locomo_chat(sample, at) for at, sample in enumerate(read_json(path))]
+        samples = list(read_json(path))
+    chats = []
+    for at, sample in enumerate(samples):
+        with expecting("LoCoMo", f"{path}, conversation {at + 1}"):
+            chats.append(_locomo_chat(sample, at))
+    return chats
 
 
 def _locomo_chat(sample: dict[str, Any], position: int) -> AnnotatedChat:
@@ -66,7 +74,7 @@ def _locomo_chat(sample: dict[str, Any], position: int) -> AnnotatedChat:
     refs = {record["metadata"]["ref"] for record in records}
     questions = [
         ChatQuestion(
-            text=each["question"],
+            text=text_in(each, "question"),
             answer=str(each.get("answer", "")),
             category=_LOCOMO_CATEGORIES[int(each["category"])],
             evidence=frozenset(re.findall(r"D\d+:\d+", str(each.get("evidence")))) & refs,
@@ -79,7 +87,7 @@ def _locomo_chat(sample: dict[str, Any], position: int) -> AnnotatedChat:
 
 def _locomo_turn(turn: dict[str, Any], session: str, seq: int, when: str) -> dict[str, Any]:
     return {
-        "content": " ".join([turn["text"], turn.get("blip_caption") or ""]).strip(),
+        "content": " ".join([text_in(turn, "text"), turn.get("blip_caption") or ""]).strip(),
         "type": "episode",
         "speaker": turn["speaker"],
         "session_id": session,
@@ -89,28 +97,41 @@ def _locomo_turn(turn: dict[str, Any], session: str, seq: int, when: str) -> dic
     }
 
 
-def load_beam(path: Path) -> list[AnnotatedChat]:
-    """A folder such as `chats/100K` of mohammadtavakoli78/BEAM (Tavakoli et al.), or one in it."""
-    chats = [*path.glob("chat.json"), *path.glob("*/chat.json")]
+def read_beam(path: Path) -> Iterator[AnnotatedChat]:
+    """A folder such as `chats/100K` of mohammadtavakoli78/BEAM (Tavakoli et al.), or one in it.
+
+    Conversations are read one at a time, since one may have ten million tokens.
+    """
+    # A 10M conversation also has a chat.json for each of its plans, which are parts of its own.
+    chats = list(path.glob("chat.json")) or list(path.glob("*/chat.json"))
     if not chats:
         raise InputError(f"{path} holds no chat.json, nor folders that do")
-    folders = sorted((chat.parent for chat in chats), key=lambda f: (len(f.name), f.name))
-    return [AnnotatedChat(each.name, _beam_turns(each), _beam_questions(each)) for each in folders]
+    for folder in sorted((chat.parent for chat in chats), key=lambda f: (len(f.name), f.name)):
+        yield AnnotatedChat(folder.name, _beam_turns(folder), _beam_questions(folder))
+
+
+def _beam_batches(parts: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each batch with a name. In the 10M set a part is `{"plan-1": batches}`, numbered afresh."""
+    for part in parts:
+        plans = {name: each for name, each in part.items() if name.startswith("plan-")}
+        for plan, batches in (plans or {"": [part]}).items():
+            for batch in batches or ():  # The hub's tables give every part all plans, mostly null.
+                yield f"{plan}_batch_{batch['batch_number']}".lstrip("_"), batch
 
 
 def _beam_turns(folder: Path) -> list[dict[str, Any]]:
     records, when = [], None
     with expecting("BEAM", path := folder / "chat.json"):
-        for batch in read_json(path):
+        for session, batch in _beam_batches(read_json(path)):
             messages = [message for turn in batch["turns"] for message in turn]
             for seq, message in enumerate(messages):
                 if anchor := message.get("time_anchor"):
                     when = datetime.strptime(anchor, "%B-%d-%Y").replace(tzinfo=UTC)
                 record = {
-                    "content": _MARKER.sub("", message["content"]),
+                    "content": _MARKER.sub("", text_in(message, "content")),
                     "type": "episode",
                     "speaker": message["role"],
-                    "session_id": f"batch_{batch['batch_number']}",
+                    "session_id": session,
                     "seq": seq,
                     "metadata": {"ref": str(message["id"])},
                 }
@@ -122,7 +143,7 @@ def _beam_questions(folder: Path) -> list[ChatQuestion]:
     with expecting("BEAM", path := folder / "probing_questions" / "probing_questions.json"):
         return [
             ChatQuestion(
-                text=each["question"],
+                text=text_in(each, "question"),
                 answer=next((str(each[key]) for key in _ANSWERS if key in each), ""),
                 category=category,
                 evidence=frozenset(map(str, _integers(each.get("source_chat_ids")))),
@@ -198,7 +219,7 @@ def _longmemeval_turns(row: InputRow) -> Iterator[Record]:
     for number, (when, turns) in enumerate(sessions, 1):
         for seq, turn in enumerate(turns):
             yield {
-                "content": well_formed(turn["content"]),
+                "content": text_in(turn, "content"),
                 "type": "episode",
                 "speaker": turn["role"],
                 "session_id": f"session_{number}",

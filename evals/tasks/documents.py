@@ -13,8 +13,8 @@ from rlm_memory.evals.tasks.rows import (
     InputRow,
     read_folder,
     read_rows,
+    text_in,
     visible_files,
-    well_formed,
 )
 from rlm_memory.evals.tasks.task import Case, DocumentsContext, EvalItem, TextContext
 
@@ -90,7 +90,7 @@ def _browsecomp_item(row: InputRow, number: int) -> EvalItem:
 
 def _listed(row: InputRow, field: str) -> list[Document]:
     with row.shaped_as("BrowseComp-Plus"):
-        return [(str(each["docid"]), well_formed(each["text"])) for each in row.get(field) or ()]
+        return [(str(each["docid"]), text_in(each, "text")) for each in row.get(field) or ()]
 
 
 def _sample_of(corpus: Path, size: int, seed: int) -> list[Document]:

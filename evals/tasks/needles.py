@@ -28,7 +28,8 @@ def needle_task(lengths: Sequence[int], samples: int, needles: int, seed: int) -
             for number in range(samples):
                 yield _case(length, number, needles, seed)
 
-    return Task(cases, "F1 over the codes in the reply", {"generator": 1, "needles": needles})
+    source = {"generator": 1, "needles": needles}
+    return Task(cases, "F1 over the codes in the reply", source, share_to_read=0)
 
 
 def _case(length: int, number: int, needles: int, seed: int) -> Case:

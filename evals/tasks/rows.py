@@ -2,7 +2,8 @@
 
 import csv
 import hashlib
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -69,6 +70,13 @@ def expecting(data_set: str, place: object) -> Iterator[None]:
         raise InputError(f"{place} is not in {data_set}'s format: {problem:.200}") from None
 
 
+def text_in(record: Mapping[str, Any], name: str) -> str:
+    """A field of a nested record, which may be empty. For use inside `expecting`."""
+    if not isinstance(text := record[name], str):
+        raise TypeError(f"{name!r} must be text, not {text!r:.40}")
+    return well_formed(text)
+
+
 def read_rows(path: Path, wanted: Collection[str], *, only: bool = False) -> Iterator[InputRow]:
     """A table's header is known by the `wanted` names. With `only`, no other column is needed."""
     for file in _files(path):
@@ -80,7 +88,7 @@ def read_rows(path: Path, wanted: Collection[str], *, only: bool = False) -> Ite
         for place, record in records:
             if not isinstance(record, dict):
                 raise InputError(f"{file}, {place}: expected an object, not {record!r:.60}")
-            row = InputRow({_name(name): value for name, value in record.items()})
+            row = InputRow({_name(name): _as_meant(value) for name, value in record.items()})
             row.place = f"{file}, {place}"
             yield row
 
@@ -131,6 +139,13 @@ def _files(path: Path) -> list[Path]:
 
 def _name(name: str) -> str:
     return "_".join(name.lower().split())
+
+
+def _as_meant(value: Any) -> Any:
+    """pandas saves a missing value as NaN, and the whole numbers of such a column as 12.0."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else int(value) if value.is_integer() else value
+    return value
 
 
 def _json(file: Path) -> Iterator[tuple[str, Any]]:

@@ -158,3 +158,5 @@ class Task:
     needs_judge: bool = False
     """The set's own scoring is a model's, so the rule is only a stand-in."""
     notes: tuple[str, ...] = ()
+    share_to_read: float = 0.1
+    """A guess, for the estimate: how much of a context needs a model's reading, and not code's."""

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rlm_memory.evals import corpus
-from rlm_memory.evals.tasks import conversations
+from rlm_memory.evals.tasks.conversations import load_locomo, read_beam
 
 
 @pytest.fixture
@@ -47,15 +47,41 @@ def beam_folder(tmp_path):
 
 
 def test_locomo_keeps_captions_and_only_real_evidence(locomo_file):
-    (talk,) = conversations.load_locomo(locomo_file)
+    (talk,) = load_locomo(locomo_file)
     assert talk.records[0]["content"] == "I got a kitten a cat"
     assert [each.evidence for each in talk.questions] == [{"D1:1"}, {"D1:1", "D1:2"}, set()]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16"])
+def test_a_conversation_reads_alike_in_any_encoding(locomo_file, encoding):
+    locomo_file.write_text(locomo_file.read_text().replace("a kitten", "a café"), encoding)
+    assert load_locomo(locomo_file)[0].records[0]["content"] == "I got a café a cat"
+
+
+def test_a_turn_without_text_is_refused_with_its_place(cli, locomo_file):
+    locomo_file.write_text(locomo_file.read_text().replace('"I got a kitten"', "null"))
+    said = cli("eval", "locomo", locomo_file).err
+    assert "conversation 1 is not in LoCoMo's format: 'text' must be text" in said
+
+
 def test_beam_cuts_markers_and_reads_nested_evidence(beam_folder):
-    (talk,) = conversations.load_beam(beam_folder)
+    (talk,) = read_beam(beam_folder)
     assert [each["content"] for each in talk.records] == ["Port 80?", "Use a proxy."]
     assert talk.questions[0].evidence == {"0", "1"}
+
+
+def test_beams_longest_chats_are_read_plan_by_plan_and_only_once(beam_folder):
+    def plan(id, text):
+        return [{"batch_number": 1, "turns": [[{"role": "user", "id": id, "content": text}]]}]
+
+    whole = [{"plan-1": plan(0, "First"), "plan-2": None}, {"plan-2": plan(1, "Second")}]
+    (beam_folder / "1" / "chat.json").write_text(json.dumps(whole))
+    (beam_folder / "1" / "plan-0").mkdir()
+    (beam_folder / "1" / "plan-0" / "chat.json").write_text(json.dumps(plan(0, "First")))
+    for path in (beam_folder, beam_folder / "1"):
+        (talk,) = read_beam(path)
+        turns = [(each["session_id"], each["content"]) for each in talk.records]
+        assert turns == [("plan-1_batch_1", "First"), ("plan-2_batch_1", "Second")]
 
 
 def test_recall_is_the_share_of_evidence_found(cli, locomo_file):

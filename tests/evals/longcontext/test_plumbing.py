@@ -1,10 +1,13 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from rlm_memory.evals.plumbing.checks import ScriptedRuns, at_scale, scripted_settings
+from rlm_memory.evals.plumbing.index import index_page
 from rlm_memory.evals.plumbing.model import ScriptedModel
 from rlm_memory.settings import load_settings
 
@@ -32,8 +35,12 @@ class _Faulty(ScriptedModel):
 def test_the_row_checks_pass_and_can_fail(home, tmp_path, old, new, missed):
     settings = scripted_settings(load_settings(home), home)
     runs = ScriptedRuns(settings, tmp_path / "out")
-    failed = [each.name for each in at_scale(runs, 8192, _Faulty(old, new)) if each.met is False]
+    checks = list(at_scale(runs, 8192, _Faulty(old, new)))
+    failed = [each.name for each in checks if each.met is False]
     assert any(missed in name for name in failed) if missed else not failed
+    page = index_page(checks, runs.finished)
+    assert page.count("<td>FAILED</td>") == len(failed)
+    assert "How many instances have the label" in page
 
 
 @pytest.mark.slow
@@ -47,3 +54,6 @@ def test_the_plumbing_holds_at_ten_million_tokens_with_no_key(tmp_path, monkeypa
     assert figures["Tokens in the input"] > 10_000_000
     pages = [page.read_text() for page in tmp_path.glob("*/*/report.html")]
     assert ["not accuracy" in page for page in pages] == [True] * 4
+    index = Path(json.loads(ran.stdout)["index"])
+    links = re.findall(r'href="(.*?)"', index.read_text())
+    assert [(index.parent / link).exists() for link in links] == [True] * 4

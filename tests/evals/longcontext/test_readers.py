@@ -182,3 +182,13 @@ def test_own_questions_take_every_kind_of_context(write, tmp_path):
 def test_a_bad_question_is_refused_with_its_place(write, content, message):
     with pytest.raises(InputError, match=message):
         list(own.cases(write("q.jsonl", content), None, "contains"))
+
+
+@pytest.mark.parametrize("name", ["q.jsonl", "q.parquet"])
+def test_numbers_and_gaps_as_pandas_saves_them_are_read_as_meant(write, name):
+    row = {"question": "How many?", "answer": 12.0, "context": "c", "category": float("nan")}
+    [case] = own.cases(write(name, [row]), None, "contains")
+    [item] = case.items
+    assert (item.rule("12", item.gold), item.category) == (1, "")
+    with pytest.raises(InputError, match="it has no 'answer'"):
+        list(own.cases(write(name, [row | {"answer": float("nan")}]), None, "contains"))

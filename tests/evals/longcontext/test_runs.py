@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -278,7 +279,9 @@ def test_beam_says_when_its_scores_are_only_a_stand_in(cli, serve, write, tmp_pa
     words = ("eval", "beam-qa", tmp_path / "1", "--methods", "direct")
     assert "stand-in" in cli(*words).out
     ran = cli(*words, "--judge", "openai/judge", "--json")
-    assert (_overall(ran)["direct"]["score"], ran.json()["notes"]) == (0.5, [])
+    [note] = ran.json()["notes"]
+    assert _overall(ran)["direct"]["score"] == 0.5
+    assert "half met earns 0.5" in note
 
 
 @pytest.mark.parametrize("suite", ["oolong", "oolong-pairs"])
@@ -338,3 +341,15 @@ def test_each_published_format_reaches_the_model_and_is_scored(cli, serve, write
     ran = cli("eval", suite, path, *contexts, "--methods", "direct", "--json")
     assert _overall(ran)["direct"]["score"] == 1
     assert "never tested on the official file" in ran.json()["notes"][0]
+
+
+def test_the_likely_figure_is_near_the_bill_and_learns_from_finished_answers(needle, serve):
+    server = serve(ScriptedModel())
+    run = partial(needle, "--set", "calls.cache=false", methods="rlm-1", samples=3)
+    first = run("--estimate").json()
+    run("--limit", 1)
+    one, second = server.tokens, run("--estimate").json()
+    run()
+    assert 0.5 < first["likely"]["tokens"] / server.tokens < 2
+    assert first["tokens"] > 3 * first["likely"]["tokens"]
+    assert second["likely"]["tokens"] == pytest.approx(server.tokens - one, rel=0.05)
