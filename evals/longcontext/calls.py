@@ -171,6 +171,8 @@ class PlainCalls:
 
 def attempt(setup: MethodSetup, question: str, work: Callable[[PlainCalls], str]) -> MethodAttempt:
     """Run `work`, whose result is the reply."""
+    for endpoint in setup.endpoints.all:
+        endpoint.load()  # As for the RLM, importing litellm is not timed.
     started, ledger = time.monotonic(), Ledger(setup.settings.budget, setup.ledger)
     reply, ending, problem = "", "answered", None
     head = {
