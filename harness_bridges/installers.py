@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -170,7 +171,8 @@ _KERNEL_MODULE = "rlm_memory.harness_bridges.cli.kernel"
 
 def plan_jupyter(request: InstallRequest) -> Plan:
     """`request.config` stands in for Jupyter's data folder, the one that holds `kernels`."""
-    name, title = _kernel_names(request.settings)
+    kernels = Path(request.config or jupyter_data_dir()) / "kernels"
+    name, title = _kernel_names(request.settings, kernels)
     command = list(request.command)
     command[command.index("-m") + 1] = _KERNEL_MODULE
     spec = {
@@ -180,13 +182,25 @@ def plan_jupyter(request: InstallRequest) -> Plan:
         "interrupt_mode": "message",
         "metadata": {"debugger": False},
     }
-    folder = Path(request.config or jupyter_data_dir()) / "kernels" / name
     files = {Path("kernel.json"): json.dumps(spec, indent=2).encode() + b"\n"}
     note = f'In Jupyter, choose the kernel "{title}" (its name is {name}).'
-    return Plan(owned_folder(request, folder, files), "" if request.uninstall else note)
+    return Plan(owned_folder(request, kernels / name, files), "" if request.uninstall else note)
 
 
-def _kernel_names(settings: Settings) -> tuple[str, str]:
+def _kernel_names(settings: Settings, kernels: Path) -> tuple[str, str]:
+    """The first home to be installed has the plain names, and a later one its own."""
+    name, title = _scope_names(settings)
+    own = f"{name}-{hashlib.sha256(os.fsencode(settings.home)).hexdigest()[:6]}"
+    homes = []
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        command = json.loads((kernels / name / "kernel.json").read_bytes())["argv"]
+        homes = [word.removeprefix("--home=") for word in command if word.startswith("--home=")]
+    if (kernels / own).exists() or any(Path(h).resolve() != settings.home.resolve() for h in homes):
+        return own, f"{title} in {settings.home}"
+    return name, title
+
+
+def _scope_names(settings: Settings) -> tuple[str, str]:
     """Each agent and user gets a kernel of its own, so installing one never replaces another's."""
     scope = [settings.agent, settings.user]
     own = [part for part in scope if part != "default"]

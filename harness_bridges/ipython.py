@@ -4,10 +4,14 @@ import atexit
 import os
 import re
 import shlex
+import signal
+import sys
+import threading
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,6 +21,7 @@ from IPython.core.magic import no_var_expand
 from IPython.display import DisplayHandle, Image, display
 
 from rlm_memory import RLM, Answer, MemoryStore, Repl
+from rlm_memory.display.cell import is_memories, value_html
 from rlm_memory.errors import InputError, RLMMemoryError
 from rlm_memory.harness_bridges.cli.scope import (
     add_repl_options,
@@ -31,6 +36,8 @@ from rlm_memory.repl.result import CellResult
 from rlm_memory.subcalls.trace import Event, Listener
 
 _SCOPE = ("home", "agent", "user", "set", "load", "context", "read_only", "model")
+_OF_THE_REPL = {"context", "read_only", "model"}
+"""The options that do not choose another store."""
 
 
 class _Parser(ArgumentParser):
@@ -60,8 +67,16 @@ def scope(args: Namespace) -> dict[str, object]:
     return {name: value for name in _SCOPE if (value := getattr(args, name))}
 
 
+def _key(args: Namespace) -> str:
+    return repr((scope(args), args.objects))
+
+
+def _notice(text: str) -> None:
+    print(f"[{text}]", file=sys.stderr)
+
+
 class CurrentRepl:
-    """The REPL and the model that the magics use. `variables` is the notebook's namespace.
+    """The REPLs and the model that the magics use. `variables` is the notebook's namespace.
 
     A store or REPL that the notebook made is never closed here.
     """
@@ -70,27 +85,53 @@ class CurrentRepl:
         self.rlm = RLM()
         self._variables = variables
         self._owned = ExitStack()
-        self._repl: Repl | None = None
-        self._args = parse("")
-        self._made_from: object = None
+        self._chosen = parse("")
+        self._open_repls: dict[str, tuple[Repl, dict[type, Any], ExitStack]] = {}
+        """By their options: each with the notebook's objects that it was made from."""
 
-    def repl(self, args: Namespace | None = None, *, fresh: bool = False) -> Repl:
-        """The REPL in use. It is replaced when the options, or the objects they name, change."""
-        wanted = args if args and (fresh or args.objects or scope(args)) else self._args
-        objects = self._objects(wanted)
-        made_from = (scope(wanted), objects)
-        if fresh or self._repl is None or made_from != self._made_from:
-            with ExitStack() as stack:
-                repl = self._open(wanted, objects, stack)
-                self.close()
-                self._owned = stack.pop_all()
-            self._repl, self._args, self._made_from = repl, wanted, made_from
-            self.rlm = objects.get(RLM) or RLM(wanted.model)
-        return self._repl
+    def choose(self, args: Namespace) -> None:
+        """Start afresh with these options, which hold until the next choice."""
+        with ExitStack() as stack:
+            objects = self._objects(args)
+            repl = self._open(args, objects, stack)
+            self.close()
+            self._chosen, self.rlm = args, objects.get(RLM) or RLM(args.model)
+            self._remember(args, repl, objects, stack.pop_all())
+
+    def repl(self, cell: Namespace | None = None) -> Repl:
+        """The REPL for a cell. Cells with the same options of their own share one."""
+        args = self._with_options_of(cell) if cell else self._chosen
+        objects = self._objects(args)
+        if known := self._open_repls.get(_key(args)):
+            repl, earlier, owned = known
+            store = objects.get(MemoryStore)
+            # A `store` that was made later, on the same memory, is no reason to lose variables.
+            if objects == earlier or (not earlier and store and store.settings == repl.settings):
+                return repl
+            owned.close()
+            del self._open_repls[_key(args)]
+            _notice("the notebook's store or Repl is another now, so the variables are not kept")
+        with ExitStack() as stack:
+            repl = self._open(args, objects, stack)
+            self._remember(args, repl, objects, stack.pop_all())
+        return repl
 
     def close(self) -> None:
-        self._repl = None
+        self._open_repls.clear()
         self._owned.close()
+
+    def _remember(
+        self, args: Namespace, repl: Repl, objects: dict[type, Any], owned: ExitStack
+    ) -> None:
+        self._open_repls[_key(args)] = repl, objects, self._owned.enter_context(owned)
+
+    def _with_options_of(self, cell: Namespace) -> Namespace:
+        if cell.objects:
+            return cell
+        args = Namespace(**vars(self._chosen) | scope(cell))
+        if scope(cell).keys() - _OF_THE_REPL:
+            args.objects = []
+        return args
 
     def _objects(self, args: Namespace) -> dict[type, Any]:
         found: dict[type, Any] = {}
@@ -102,7 +143,7 @@ class CurrentRepl:
             if kind is None:
                 raise InputError(f"no variable {name!r} holds a MemoryStore, a Repl or an RLM")
             found[kind] = value
-        chosen = scope(args).keys() - {"context", "read_only", "model"}
+        chosen = scope(args).keys() - _OF_THE_REPL
         if (Repl in found and scope(args).keys() - {"model"}) or (MemoryStore in found and chosen):
             raise InputError("give those options to the store or the Repl where you make it")
         usual = self._variables.get("store")
@@ -123,6 +164,7 @@ class CurrentRepl:
 
 
 _REDRAW_SECONDS = 0.5
+_WHAT_CROSSES = "text, numbers, dates, a list, a dict or a table"
 _ASKING = re.compile(r"(\s*(?:[\w.]+\s*=\s*)?)%ask\s+(\S.*\?)\s*")
 
 
@@ -146,7 +188,8 @@ class Magics:
             %%memory [--to NAME] [--result NAME] [--timeout SECONDS] [--repl NAME]
 
         `--to` puts the value in a variable, and `--result` the whole result, with its buffer and
-        usage; a failure then raises nothing. `--repl` runs the cell in a named REPL.
+        usage; a failure then raises nothing. `--repl` runs the cell in a named REPL. The options
+        below hold for one cell if they are given to it.
 
         As a line, start afresh and choose what later cells and `%ask` use:
 
@@ -161,26 +204,44 @@ class Magics:
             if cell is None:
                 if args.repl is not None or args.to or args.result or args.timeout:
                     raise UsageError("--repl, --to, --result and --timeout go with %%memory")
-                self.current.repl(args, fresh=True)
+                self.current.choose(args)
                 return None
-            repl = self.current.repl(args) if args.repl is None else named_from(args, guest=True)
             streamed: list[str] = []
 
             def show(text: str) -> None:
                 streamed.append(text)
-                print(outputs.inert(text), end="", flush=True)
+                kind, content = outputs.as_it_comes(text, value_html)
+                if kind == "stream":
+                    print(content["text"], end="", flush=True)
+                else:
+                    display(content["data"], raw=True)
 
-            result = repl.run(cell, args.timeout, on_output=show, rich=True)
-        value = _present(result, "".join(streamed))
+            result = self._run(args, cell, show)
+        value = _present(result, streamed)
         if args.result:
             self._shell.user_ns[args.result] = result
-        if args.result and not result.ok:
+        if args.result and not result.ok and result.status != "interrupted":
             print(outputs.inert(result.error))
         elif not result.ok:
             raise CellError(result.error)
         elif args.to:
             self._shell.user_ns[args.to] = value
+            if value is None:
+                cause = "its value cannot leave the sandbox" if result.echo else "it has no value"
+                _notice(f"`{args.to}` is None, as {cause}. End the cell with {_WHAT_CROSSES}")
         return None if args.to else value
+
+    def _run(self, args: Namespace, cell: str, show: Callable[[str], None]) -> CellResult:
+        if args.repl is not None:
+            named = named_from(args, guest=True)
+            if not named.files.live():
+                _notice(f"no REPL named {args.repl!r} was running, so this cell starts one")
+            with _on_interrupt(named.interrupt):
+                return named.run(cell, args.timeout, on_output=show, rich=True)
+        repl, history = self.current.repl(args), self._shell.history_manager
+        number = len(history.input_hist_raw) - 1 if history else None
+        with _on_interrupt(partial(repl.interrupt, keep_variables=True)):
+            return repl.run(cell, args.timeout, on_output=show, rich=True, number=number or None)
 
     @no_var_expand
     def ask(self, line: str, cell: str | None = None) -> Answer:
@@ -236,16 +297,32 @@ def _keep_question_marks(lines: list[str]) -> list[str]:
     ]
 
 
-def _present(result: CellResult, streamed: str) -> Any:
+def _present(result: CellResult, streamed: list[str]) -> Any:
     """Show all but the cell's value, and return that."""
     value = result.final.value if result.final else result.value
-    text = "\n" * (streamed[-1:] not in ("", "\n"))
+    text = "\n" * ("".join(streamed)[-1:] not in ("", "\n"))
     # A value that cannot cross the boundary still has its text.
     text += f"{result.echo}\n" * bool(result.echo and value is None)
     print(outputs.inert(text + outputs.remarks(result)), end="")
-    for image in result.images:
+    for image in outputs.figures_left(result, streamed):
         display(Image(image, format="png"))
+    if getattr(value, "ndim", 0) == 2 and is_memories(value):
+        # It stays an ordinary DataFrame, and what is made from it is drawn by pandas again.
+        object.__setattr__(value, "_repr_html_", partial(value_html, value))
     return value
+
+
+@contextmanager
+def _on_interrupt(stop: Callable[[], None]) -> Iterator[None]:
+    """Pass Stop on to the sandbox. Raised here, it would roll the cell back."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, lambda *_: stop())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from rlm_memory.budget import Usage
 from rlm_memory.repl.wire.values import plain
 
 Status = Literal["ok", "error", "timeout", "interrupted", "memory", "crash"]
+LONGEST_DISPLAY = 200_000
 _JSON_FIELDS = (
     "status",
     "output",
@@ -29,6 +30,14 @@ class Kept(TypedDict):
     ids: list[str]
 
 
+class Display(str):
+    """Output that a notebook can draw, in its place among the rest. Elsewhere it is its text."""
+
+    table: Any = None
+    """What `values.excerpt` gave in the jail, and so not to be trusted."""
+    image: bytes | None = None
+
+
 @dataclass(frozen=True)
 class Final:
     """An answer, whole. Tables arrive as pandas objects. `ids` cites the memories in it."""
@@ -40,7 +49,7 @@ class Final:
 @dataclass(frozen=True)
 class CellResult:
     status: Status = "ok"
-    """After any but `ok` and `error`, the variables are as they were before the cell."""
+    """After any but `ok` and `error`, `error` says if the variables were rolled back."""
     output: str = ""
     """What the cell printed, then `echo`. Past the limit, its head and tail."""
     error: str = ""

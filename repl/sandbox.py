@@ -17,7 +17,7 @@ from rlm_memory.repl.host.memory_functions import READING, WRITING
 from rlm_memory.repl.host.output import Pager
 from rlm_memory.repl.host.worker import Worker, WorkerLostError
 from rlm_memory.repl.host_function import HostFunction
-from rlm_memory.repl.result import CellResult, Completion, Final
+from rlm_memory.repl.result import LONGEST_DISPLAY, CellResult, Completion, Final
 from rlm_memory.repl.wire.messages import ProtocolError
 from rlm_memory.settings import Settings
 
@@ -74,12 +74,14 @@ class Sandbox:
         *,
         on_output: Callable[[str], None] | None = None,
         rich: bool | Literal["table"] = False,
+        number: int | None = None,
     ) -> CellResult:
         """Run one cell. Whatever the code does, the outcome is a result and not an exception.
 
         `on_output` receives printed text as it comes, on this thread, up to the output limit.
         `rich` also brings the last expression back as data, in `value`. With "table" that is only
         the `rows`, `columns` and a short `table` of a DataFrame or a Series.
+        `number` is what tracebacks call the cell, for a front end that keeps its own count.
         """
         if not isinstance(code, str):
             raise InputError(f"code must be text, not a {type(code).__name__}")
@@ -94,12 +96,17 @@ class Sandbox:
                     "(repl.code_chars). Pass data as `context`, not in the code.",
                 )
             self._cells += 1
-            return self._request("run", [code, self._cells, rich], timeout, on_output)
+            number = self._cells if number is None else number
+            return self._request("run", [code, number, rich], timeout, on_output)
 
-    def interrupt(self) -> None:
-        """Stop the running cell, from any thread or a signal handler. Does nothing when idle."""
+    def interrupt(self, *, keep_variables: bool = False) -> None:
+        """Stop the running cell, from any thread or a signal handler. Does nothing when idle.
+
+        It is rolled back. With `keep_variables` it gets a `KeyboardInterrupt`, and is rolled back
+        only if that does not end it.
+        """
         if (exchange := self._exchange) is not None:
-            exchange.interrupted = True
+            setattr(exchange, "asked_to_stop" if keep_variables else "interrupted", True)
             exchange.wake()
 
     def undo(self) -> int:
@@ -131,8 +138,12 @@ class Sandbox:
         return Completion((), end, end)
 
     def inspect(self, name: str) -> str:
-        """Help on a dotted name as plain text, or "" if there is no such name."""
-        return self._text(self._request("inspect", [name], _LOOKUP_SECONDS))
+        """Help on a dotted name as plain text, or "" if there is no such name.
+
+        With `??` after the name, it includes the source.
+        """
+        text = self._request("inspect", [name], _LOOKUP_SECONDS).value
+        return text[:LONGEST_DISPLAY] if isinstance(text, str) else ""
 
     def close(self) -> None:
         """End every process of the jail. A running cell is interrupted."""
@@ -180,7 +191,7 @@ class Sandbox:
             done = exchange.run(worker, request)
             if done["status"] == "memory":
                 raise StoppedError("memory")
-            result = cell.completed(done)
+            result = cell.completed(done, interrupted=exchange.stop_by < math.inf)
         except (StoppedError, WorkerLostError, ProtocolError) as error:
             restored, cause = self._roll_back(worker)
             return cell.failed(*explain_stop(error, cause, restored, timeout, self._settings.repl))

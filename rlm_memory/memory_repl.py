@@ -104,24 +104,36 @@ class Repl:
         on_output: Callable[[str], None] | None = None,
         on_event: Listener | None = None,
         rich: bool | Literal["table"] = False,
+        number: int | None = None,
     ) -> CellResult:
         """Run one cell. Whatever the code does, the outcome is a result and not an exception.
 
         `on_output` receives printed text as it comes, and `on_event` the sub-calls' progress.
-        `rich` also brings the last expression back as data, in `value`.
+        `rich` also brings the last expression back as data, in `value`. `number` is what
+        tracebacks call the cell, for a front end that keeps its own count.
         """
         with self._workspace.busy:
             ledger = Ledger(self._budget, self._ledger)
             trace = Trace(lambda: ledger.usage, [on_event] if on_event else [])
             caller = self._make_caller(ledger, trace) if self._make_caller else None
             result = self._workspace.run(
-                code, caller, TreePosition(), timeout=timeout, on_output=on_output, rich=rich
+                code,
+                caller,
+                TreePosition(),
+                timeout=timeout,
+                on_output=on_output,
+                rich=rich,
+                number=number,
             )
         return replace(result, usage=ledger.usage) if ledger.usage.by_depth else result
 
-    def interrupt(self) -> None:
-        """Stop the running cell and its sub-calls, from any thread. Does nothing when idle."""
-        self._sandbox.interrupt()
+    def interrupt(self, *, keep_variables: bool = False) -> None:
+        """Stop the running cell and its sub-calls, from any thread. Does nothing when idle.
+
+        The cell is rolled back. With `keep_variables` it gets a `KeyboardInterrupt`, as in a
+        notebook, and is rolled back only if it has not ended two seconds later.
+        """
+        self._sandbox.interrupt(keep_variables=keep_variables)
 
     def undo(self) -> int:
         """Take back the writes of the latest cell that committed any. Returns that change's id."""

@@ -43,7 +43,7 @@ class Terminal:
             if code.strip() in _LEAVE:
                 break
             if subject := editing.asked_about(code):
-                text = self._repl.inspect(subject) or f"There is no `{subject}`."
+                text = self._repl.inspect(subject) or f"There is no `{subject.rstrip('?')}`."
                 _write(f"{json.dumps({'help': text}) if self._as_json else text}\n")
             elif code.strip():
                 failed |= not self._run(code).ok
@@ -56,7 +56,7 @@ class Terminal:
             streamed.append(text)
             _write(text)
 
-        before = signal.signal(signal.SIGINT, lambda *_: self._repl.interrupt())
+        before = signal.signal(signal.SIGINT, lambda *_: self._repl.interrupt(keep_variables=True))
         try:
             result = self._repl.run(code, self._timeout, on_output=None if self._as_json else show)
         finally:

@@ -39,9 +39,10 @@ class AttachedRepl:
         *,
         on_output: Callable[[str], None] | None = None,
         rich: bool | Literal["table"] = False,
+        number: int | None = None,
     ) -> CellResult:
         content = {"code": code, "silent": False, "allow_stdin": False, "stop_on_error": False}
-        options = {"timeout": timeout, "rich": rich, "stream": True}
+        options = {"timeout": timeout, "rich": rich, "stream": True, "keep_variables": True}
         message = self._client.session.msg("execute_request", content, metadata={OURS: options})
         self._running = id = message["header"]["msg_id"]
         self._client.shell_channel.send(message)
@@ -53,8 +54,8 @@ class AttachedRepl:
             self._running = None
         return result_of(reply)
 
-    def interrupt(self) -> None:
-        """Stops only this connection's own cell, never the agent's."""
+    def interrupt(self, *, keep_variables: bool = True) -> None:
+        """Stops this connection's own cell, never the agent's, and always keeps the variables."""
         if id := self._running:
             message = self._client.session.msg("interrupt_request", {"msg_id": id})
             self._client.control_channel.send(message)
@@ -66,7 +67,8 @@ class AttachedRepl:
         return Completion((), 0, 0)
 
     def inspect(self, name: str) -> str:
-        return str(self._answer(self._client.inspect(name))["data"].get("text/plain", ""))
+        asked = self._client.inspect(name.rstrip("?"), detail_level=int(name.endswith("??")))
+        return str(self._answer(asked)["data"].get("text/plain", ""))
 
     def _answer(self, id: str, seconds: float = float("inf")) -> Content:
         reply = self._reply(id, seconds)

@@ -29,7 +29,8 @@ class NamedRepl:
 
     The options take effect when the REPL starts. A live one that was started otherwise refuses the
     cell. `explicit` lists the settings that were given by a flag. For a `guest`, only those must
-    match: a person who attaches seldom has the agent's environment.
+    match: a person who attaches seldom has the agent's environment. A guest's interrupt also keeps
+    the variables, as a notebook's does.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class NamedRepl:
             if timeout is None and repl_options.TIMEOUT in changed:
                 timeout = self._settings.repl.timeout
             cell_options = {"timeout": timeout, "rich": rich, "stream": on_output is not None}
+            cell_options["keep_variables"] = self._guest
             reply = self._execute(connection, code, cell_options, on_output)
             if reply["status"] == "aborted":
                 # The kernel was shutting down and ran nothing, so start a new one.

@@ -10,7 +10,7 @@ from rlm_memory.errors import InputError, RLMMemoryError
 from rlm_memory.repl.host.memory_functions import READING, WRITING, MemoryFunctions
 from rlm_memory.repl.host.output import CellOutput, Pager
 from rlm_memory.repl.host_function import HostCall, HostFunction
-from rlm_memory.repl.result import CellResult, Final, Kept, Status
+from rlm_memory.repl.result import LONGEST_DISPLAY, CellResult, Display, Final, Kept, Status
 from rlm_memory.repl.wire.messages import Message, ProtocolError
 from rlm_memory.repl.wire.values import decode, plain, well_formed
 from rlm_memory.settings import Settings
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MOST_KEPT, _MOST_KEPT_CHARS, _MOST_IDS, _IDS_SHOWN = 500, 1_000_000, 5_000, 30
 _MOST_NOTES, _LONGEST_NOTE, _MOST_IMAGES = 5, 300, 20
 _ROOM_FOR_USAGE = 80
+_MOST_DISPLAYS = 100
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
@@ -42,9 +43,14 @@ class Cell:
         self.notes: list[str] = []
         self._buffer: list[Kept] = []
         self._buffer_texts: list[str] = []
-        self._kept_chars = self._not_kept = 0
+        self._kept_chars = self._not_kept = self._displays = 0
+        self._images: list[bytes] = []
         # A name in angle brackets is for the worker's own code, and is not offered to the cell.
-        self.functions: dict[str, HostFunction] = {"<keep>": self._keep, "more": self.more}
+        self.functions: dict[str, HostFunction] = {
+            "<keep>": self._keep,
+            "<display>": self._display,
+            "more": self.more,
+        }
         self.staging = None
         if store is not None:
             self.staging = Staging(store, settings.repl.max_writes)
@@ -56,19 +62,21 @@ class Cell:
         """Print the next page, or the given one, of what the last long output left out."""
         call.notice(self._pager.page(page))
 
-    def completed(self, done: Message) -> CellResult:
-        """For a cell that ran to its end, which commits if it is ok. Raises `ProtocolError`."""
+    def completed(self, done: Message, *, interrupted: bool = False) -> CellResult:
+        """For a cell that ran to its end, which commits if it is ok and was not interrupted.
+
+        Raises `ProtocolError`.
+        """
         try:
             value, answer = decode(done["value"]), decode(done["final"])
-            images = tuple(base64.b64decode(each) for each in done["images"][:_MOST_IMAGES])
+            self._images += map(_png, done["images"][: _MOST_IMAGES - len(self._images)])
         except ValueError as error:
             raise ProtocolError(str(error)) from None
-        if not all(image.startswith(_PNG) for image in images):
-            raise ProtocolError("an image that is no PNG")
         self.notes += [well_formed(note[:_LONGEST_NOTE]) for note in done["notes"][:_MOST_NOTES]]
-        if images:
-            self.notes.append(f"{counted(len(images), 'figure')} drawn")
-        shown = {"echo": well_formed(done["echo"]), "value": value, "images": images}
+        shown = {"echo": well_formed(done["echo"]), "value": value}
+        if interrupted:
+            place = well_formed(done["error"]) or "KeyboardInterrupt"
+            return self.failed("interrupted", f"{place}\nThe variables are kept.", **shown)
         if done["status"] != "ok":
             return self.failed("error", well_formed(done["error"]) or "the cell failed", **shown)
         final = Final(answer, tuple(self._in_scope(done["ids"]))) if done["finished"] else None
@@ -94,6 +102,17 @@ class Cell:
         self.notes.append(f"{counted(len(self.staging.writes), 'memory write')} {outcome}")
         return change_id
 
+    def _display(self, call: HostCall, text: str, table: Any, image: str | None) -> None:
+        shown = Display(well_formed(text[:LONGEST_DISPLAY]))
+        if image is None:
+            shown.table, self._displays = table, self._displays + 1
+            call.notice(shown if self._displays <= _MOST_DISPLAYS else shown.removesuffix("\n"))
+        elif len(self._images) < _MOST_IMAGES:
+            shown = Display()
+            shown.image = _png(image)
+            self._images.append(shown.image)
+            call.notice(shown)
+
     def _keep(self, call: HostCall, value: Any, note: Any, ids: Any, text: Any) -> None:
         if not (isinstance(note, str | None) and isinstance(text, str) and isinstance(ids, list)):
             raise InputError("keep takes rows or a value, and a note")
@@ -115,6 +134,9 @@ class Cell:
         return self.staging.known(list(ids))
 
     def _result(self, status: Status, error: str, echo: str = "", **fields: Any) -> CellResult:
+        if count := len(self._images):
+            most = ", which is the most for one cell" * (count == _MOST_IMAGES)
+            self.notes.append(f"{counted(count, 'figure')} drawn{most}")
         if self._not_kept:
             self.notes.append(f"the buffer is full, and {self._not_kept:,} keeps were left out")
         if not self._confined:
@@ -132,9 +154,16 @@ class Cell:
             confined=self._confined,
             seconds=round(time.monotonic() - self._began, 4),
             buffer_text=kept,
+            images=tuple(self._images),
             echo=clip(echo, self._limit),
             **fields,
         )
+
+
+def _png(encoded: str) -> bytes:
+    if not (image := base64.b64decode(encoded)).startswith(_PNG):
+        raise ValueError("an image that is no PNG")
+    return image
 
 
 def _entry_text(text: str, note: str | None, cited: list[str]) -> str:

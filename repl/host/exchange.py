@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import math
 import os
 import threading
 import time
@@ -14,13 +15,14 @@ from rlm_memory.errors import PermissionDeniedError
 from rlm_memory.repl.host.output import CellOutput
 from rlm_memory.repl.host.worker import Worker
 from rlm_memory.repl.host_function import HostCall, HostFunction, HostReply, signature_of
-from rlm_memory.repl.result import Status
+from rlm_memory.repl.result import Display, Status
 from rlm_memory.repl.wire.messages import Message, ProtocolError, frame
 from rlm_memory.repl.wire.values import decode, encode
 from rlm_memory.settings.sections import ReplSettings
 
 # These may have to load an embedder or write a snapshot, so their first call counts as waiting.
 _SLOW_AT_FIRST = ("memory_search", "<memories>", "<sessions>")
+_GRACE_SECONDS = 2.0
 _RESTORED = "It was rolled back: the variables are as they were before the cell."
 _LOST = "The REPL could not roll back, and restarts without its variables."
 
@@ -37,6 +39,11 @@ class Exchange:
     seconds: dict[str, float]
     """The time that is left on each of two clocks: `timeout` for computing, and `waiting`."""
     interrupted: bool = False
+    """Set by any thread, to give the request up at once."""
+    asked_to_stop: bool = False
+    """Set by any thread, to raise `KeyboardInterrupt` in the cell and let it end by itself."""
+    stop_by: float = math.inf
+    """Once that is raised, the time at which a cell that still runs is given up."""
     _called: set[str] = field(default_factory=set)
     _notices: SimpleQueue[str] = field(default_factory=SimpleQueue)
     _cancelled: threading.Event = field(default_factory=threading.Event)
@@ -63,17 +70,26 @@ class Exchange:
             while not self._notices.empty():
                 self.output.add_line(self._notices.get())
             left = self.seconds[clock] = deadline - time.monotonic()
-            if self.interrupted:
+            if self.asked_to_stop and self.stop_by == math.inf:
+                self.stop_by = time.monotonic() + _GRACE_SECONDS
+                worker.interrupt()
+                self._cancelled.set()
+            if self.interrupted or (grace := self.stop_by - time.monotonic()) <= 0:
                 raise StoppedError("interrupted")
             if left <= 0:
                 raise StoppedError(clock)
             if found is not None:
                 return found
+            if clock == "waiting" and self._cancelled.is_set():
+                return _cancelled_reply()
             worker.check_alive()
-            worker.wait(left)
+            worker.wait(min(left, grace))
 
     def _serve(self, worker: Worker, message: Message) -> None:
         name = message["name"]
+        if name in self.given and self._cancelled.is_set():
+            worker.send_frame(_cancelled_reply().data)
+            return
         waits = name in self.given or (name in _SLOW_AT_FIRST and name not in self._called)
         self._called.update({name}.intersection(_SLOW_AT_FIRST))
         replies: list[_FramedReply] = []
@@ -111,8 +127,12 @@ class Exchange:
         return value if isinstance(value, HostReply) else HostReply(encode(value))
 
     def _notice(self, text: str) -> None:
-        self._notices.put(str(text))
+        self._notices.put(text if isinstance(text, Display) else str(text))
         self.wake()
+
+
+def _cancelled_reply() -> "_FramedReply":
+    return _FramedReply(frame({"raised": ["CancelledError", "the cell was interrupted"]}), None)
 
 
 class StoppedError(Exception):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from rlm_memory.errors import InputError
+from rlm_memory.repl.result import Display
 from rlm_memory.text import split_ends
 
 _HEAD, _TAIL = 2_000_000, 200_000
@@ -19,31 +20,41 @@ class CellOutput:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head: list[str] = []
         self._tail: deque[str] = deque()
-        self._length = self._head_length = self._tail_length = 0
+        self._printed = self._length = self._head_length = self._tail_length = 0
         self._line_is_open = False
 
     def feed(self, data: bytes) -> None:
         self._add(self._decoder.decode(data))
 
     def add_line(self, text: str) -> None:
-        self._add("\n" * self._line_is_open + text + "\n")
+        if not isinstance(text, Display):
+            self._add("\n" * self._line_is_open + text + "\n")
+            return
+        self._add("\n" * (self._line_is_open and bool(text)))
+        if self._on_output:
+            self._on_output(text)
+        self._hold(text)
 
     def finish(self, echo: str) -> str:
         """All that is held, then `echo`. If `on_output` stopped at the limit, it gets the tail."""
         lost = self._length - self._head_length - self._tail_length
         gap = f"\n[… {lost:,} characters were not kept …]\n" if lost else ""
         text = "".join([*self._head, gap, *self._tail])
-        if self._on_output and (unsent := self._length - self._limit) > 0:
+        if self._on_output and (unsent := self._printed - self._limit) > 0:
             tail = text[-min(unsent, self._limit // 3) :]
             skipped = f"\n[… {unsent - len(tail):,} characters left out …]\n"
             self._on_output(skipped * (unsent > len(tail)) + tail)
         return text + "\n" * (self._line_is_open and bool(echo)) + echo
 
     def _add(self, text: str) -> None:
+        if text and self._on_output and self._printed < self._limit:
+            self._on_output(text[: self._limit - self._printed])
+        self._printed += len(text)
+        self._hold(text)
+
+    def _hold(self, text: str) -> None:
         if not text:
             return
-        if self._on_output and self._length < self._limit:
-            self._on_output(text[: self._limit - self._length])
         self._length += len(text)
         self._line_is_open = not text.endswith("\n")
         if self._head_length < max(_HEAD, self._limit):

@@ -141,6 +141,12 @@ class Worker:
         if data := self._output.read(_READ):
             self.on_output(data)
 
+    def interrupt(self) -> None:
+        """Raise `KeyboardInterrupt` in the running cell."""
+        if self._pid and not self._ended:
+            with suppress(OSError):
+                os.kill(self._pid, signal.SIGINT)
+
     def roll_back(self) -> tuple[bool, str]:
         """Kill the worker and wake its standby. Returns whether that worked, and how it ended."""
         standby, self._standby = self._standby or 0, None

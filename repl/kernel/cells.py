@@ -17,9 +17,11 @@ from rlm_memory.repl.wire.values import encode
 _METADATA_KEY = "rlm_memory"
 """A key in an `execute_request`'s metadata that asks for the whole result in the reply.
 
-Under it are `timeout`, `rich`, and `stream`, which sends printed text ahead on the shell channel.
+Under it are `timeout`, `rich`, `stream`, which sends printed text ahead on the shell channel, and
+`keep_variables`, without which an interrupt rolls the cell back.
 """
 
+_NOTEBOOK_OPTIONS = {"rich": "table", "keep_variables": True}
 _SESSION = 1
 _HISTORY_LENGTH = 1000
 
@@ -53,6 +55,7 @@ class Cells:
         self._as_html = as_html
         self._history = _CellHistory()
         self._cancelled: deque[str] = deque(maxlen=256)
+        self._keep_variables = True
         self._lock = threading.RLock()
 
     def cancel(self, id: str | None = None) -> None:
@@ -65,7 +68,7 @@ class Cells:
         """Interrupt a cancelled cell. Call it often: it has no effect before the cell begins."""
         with self._lock:
             if self.running in self._cancelled:
-                self._repl().interrupt()
+                self._repl().interrupt(keep_variables=self._keep_variables)
 
     def kernel_info(self, request: KernelRequest) -> Content:
         return {
@@ -89,12 +92,12 @@ class Cells:
             self._channels.publish("execute_input", echoed, request)
         reply: Content = {"execution_count": self.count, "payload": [], "user_expressions": {}}
         if subject:
-            page = {"text/plain": self._help(subject) or f"There is no `{subject}`."}
+            page = {"text/plain": self._help(subject) or f"There is no `{subject.rstrip('?')}`."}
             return reply | {"payload": [{"source": "page", "data": page, "start": 0}]}
         if _METADATA_KEY not in request.metadata:
             code = editing.without_inline_magic(code)
-        options = request.metadata.get(_METADATA_KEY, {"rich": not silent and "table"})
-        result = self._run(request, code, options, show=not silent)
+        options = request.metadata.get(_METADATA_KEY, _NOTEBOOK_OPTIONS)
+        result = self._run(request, code, options, self.count if counted else 0, show=not silent)
         if counted:
             self._history.add(self.count, code, result.echo)
         if _METADATA_KEY in request.metadata:
@@ -112,7 +115,8 @@ class Cells:
 
     def inspect(self, request: KernelRequest) -> Content:
         names = editing.names_at(request.content["code"], request.content["cursor_pos"])
-        text = next(filter(None, map(self._help, names)), "")
+        detail = "??" * bool(request.content.get("detail_level"))
+        text = next(filter(None, (self._help(name + detail) for name in names)), "")
         return {"found": bool(text), "data": {"text/plain": text} if text else {}, "metadata": {}}
 
     def is_complete(self, request: KernelRequest) -> Content:
@@ -132,13 +136,13 @@ class Cells:
         return outputs.inert(self._repl().inspect(name))
 
     def _evaluate(self, request: KernelRequest, expression: str) -> Content:
-        result = self._run(request, expression, {}, show=False)
+        result = self._run(request, expression, {}, 0, show=False)
         if not result.ok:
             return {"status": "error"} | outputs.failure(result)
         return {"status": "ok", "data": {"text/plain": outputs.inert(result.echo)}, "metadata": {}}
 
     def _run(
-        self, request: KernelRequest, code: str, options: Content, *, show: bool
+        self, request: KernelRequest, code: str, options: Content, number: int, *, show: bool
     ) -> CellResult:
         if request.id in self._cancelled:
             return CellResult("interrupted", error="Interrupted before the cell began.")
@@ -146,24 +150,26 @@ class Cells:
 
         def forward(text: str) -> None:
             streamed.append(text)
-            self._channels.publish(*outputs.stream(text), request)
-            if options.get("stream"):
-                self._channels.reply(request, {"printed": text}, "stream")
+            self._channels.publish(*outputs.as_it_comes(text, self._as_html), request)
+            if options.get("stream") and text:
+                self._channels.reply(request, {"printed": str(text)}, "stream")
 
         repl = self._repl()
+        self._keep_variables = bool(options.get("keep_variables"))
         self.running = request.id
         try:
             result = repl.run(
                 code,
                 options.get("timeout"),
                 on_output=forward if show else None,
-                rich=options.get("rich", False),
+                rich=show and options.get("rich", False),
+                number=number,
             )
         finally:
             with self._lock:
                 self.running = None
         if show:
-            for output in outputs.outputs(result, "".join(streamed), self.count, self._as_html):
+            for output in outputs.outputs(result, streamed, self.count, self._as_html):
                 self._channels.publish(*output, request)
         return result
 

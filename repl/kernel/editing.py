@@ -27,9 +27,10 @@ class ReplLike(Protocol):
         *,
         on_output: Callable[[str], None] | None = None,
         rich: bool | Literal["table"] = False,
+        number: int | None = None,
     ) -> CellResult: ...
 
-    def interrupt(self) -> None: ...
+    def interrupt(self, *, keep_variables: bool = False) -> None: ...
 
     def complete(self, code: str, cursor: int | None = None) -> Completion: ...
 
@@ -41,9 +42,9 @@ class UndoableRepl(ReplLike, Protocol):
 
 
 def asked_about(code: str) -> str | None:
-    """The name in a cell such as `grep?` or `?grep`."""
+    """The name in a cell such as `grep?` or `?grep`, with `??` after it if the cell has that."""
     found = _QUESTION.fullmatch(code.strip()) if len(code) < _NEAR else None
-    return (found[1] or found[2]) if found else None
+    return (found[1] or found[2]) + "??" * ("??" in code) if found else None
 
 
 def without_inline_magic(code: str) -> str:

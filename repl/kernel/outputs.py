@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rlm_memory.repl.result import CellResult
+from rlm_memory.repl.result import CellResult, Display
 
-AsHtml = Callable[[CellResult], str | None]
-"""Draws a result's value from its data. No markup is ever taken from the jail."""
+AsHtml = Callable[[Any], str | None]
+"""Draws a table from its data. No markup is ever taken from the jail."""
 
 Output = tuple[str, dict[str, Any]]
 
@@ -44,16 +44,38 @@ def failure(result: CellResult) -> dict[str, Any]:
     return {"ename": name, "evalue": value, "traceback": error.splitlines()}
 
 
-def outputs(result: CellResult, streamed: str, count: int, as_html: AsHtml) -> Iterator[Output]:
+def as_it_comes(text: str, as_html: AsHtml) -> Output:
+    """A piece of what `on_output` receives."""
+    if isinstance(text, Display) and text.image:
+        return _figure(text.image)
+    if isinstance(text, Display) and (html := as_html(text.table)):
+        return _display_data({"text/plain": inert(text), "text/html": html})
+    return stream(text)
+
+
+def figures_left(result: CellResult, streamed: list[str]) -> tuple[bytes, ...]:
+    """Those that the cell did not show as it ran."""
+    return result.images[sum(isinstance(each, Display) and bool(each.image) for each in streamed) :]
+
+
+def outputs(
+    result: CellResult, streamed: list[str], count: int, as_html: AsHtml
+) -> Iterator[Output]:
     if result.echo:
         data = {"text/plain": inert(result.echo)}
-        if html := as_html(result):
+        if html := as_html(result.value):
             data["text/html"] = html
         yield "execute_result", {"execution_count": count, "data": data, "metadata": {}}
-    for image in result.images:
-        data = {"image/png": base64.b64encode(image).decode(), "text/plain": "<Figure>"}
-        yield "display_data", {"data": data, "metadata": {}, "transient": {}}
+    yield from map(_figure, figures_left(result, streamed))
     if not result.ok:
         yield "error", failure(result)
     if said := remarks(result):
-        yield stream("\n" * bool(streamed and not streamed.endswith("\n")) + said)
+        yield stream("\n" * ("".join(streamed)[-1:] not in ("", "\n")) + said)
+
+
+def _figure(image: bytes) -> Output:
+    return _display_data({"image/png": base64.b64encode(image).decode(), "text/plain": "<Figure>"})
+
+
+def _display_data(data: dict[str, str]) -> Output:
+    return "display_data", {"data": data, "metadata": {}, "transient": {}}

@@ -11,10 +11,11 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence, Set
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
+from zoneinfo import ZoneInfo
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 _Fallback = Callable[[Any], Any]
 
 _DEEPEST = 150
-_EXCERPT_SIZE, _EXCERPT_END = 40, 5
 _TYPES: dict[str, type] = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
 _AS_JSON = frozenset({str, int, float, bool, type(None)})
 _DECODERS: dict[str, Callable[[Any], Any]] = {
@@ -95,17 +95,20 @@ def plain(value: Any) -> Any:
     return plain(simple) if type(simple) in {*_AS_JSON, list, dict} else str(simple)
 
 
-def excerpt(value: Any) -> dict[str, Any] | None:
+def excerpt(
+    value: Any, most_rows: int = 60, rows_if_cut: int = 10, most_columns: int = 40
+) -> dict[str, Any] | None:
     """A table's size and the part that a notebook draws: all of it, or its two ends."""
     if not _is_table(value):
         return None
     import pandas as pd
 
     rows, columns = len(value), 1 if value.ndim == 1 else value.shape[1]
-    if rows > _EXCERPT_SIZE:
+    if rows > most_rows:
+        end = max(rows_if_cut // 2, 1)
         # Slices, because `take` would first join the chunks of every Arrow column.
-        value = pd.concat([value.iloc[:_EXCERPT_END], value.iloc[-_EXCERPT_END:]])
-    table = value if value.ndim == 1 else value.iloc[:, :_EXCERPT_SIZE]
+        value = pd.concat([value.iloc[:end], value.iloc[-end:]])
+    table = value if value.ndim == 1 else value.iloc[:, :most_columns]
     return {"rows": rows, "columns": columns, "table": table}
 
 
@@ -185,7 +188,12 @@ def _encode_column(column: "pd.Series[Any] | pd.Index[Any]", fallback: _Fallback
     if column.dtype.kind == "M":
         times = pd.DatetimeIndex(column)
         ticks = times.as_unit("us").to_numpy("datetime64[us]").view("int64").tolist()
-        return ["time" if times.tz is None else "utc", ticks]
+        if times.tz is None:
+            return ["time", ticks]
+        offset = times.tz.utcoffset(None)
+        name = getattr(times.tz, "key", None) or getattr(times.tz, "zone", None)
+        if name or offset is not None:
+            return ["utc", ticks, name or offset.total_seconds()]  # type: ignore[union-attr]
     kind = str(column.dtype) if _EXACT_DTYPES.fullmatch(str(column.dtype)) else "object"
     if kind == "object" and isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
         kind = "inferred"
@@ -227,7 +235,7 @@ def _decode_table(tag: str, payload: Any) -> "pd.DataFrame | pd.Series[Any]":
     return frame.set_axis(index).set_axis(pd.Index(labels), axis="columns")
 
 
-def _decode_column(kind: str, items: list[Any]) -> "pd.Series[Any]":
+def _decode_column(kind: str, items: list[Any], zone: str | float = 0) -> "pd.Series[Any]":
     import numpy as np
     import pandas as pd
 
@@ -235,7 +243,11 @@ def _decode_column(kind: str, items: list[Any]) -> "pd.Series[Any]":
         raise TypeError("a column is a list")
     if kind in ("time", "utc"):
         times = pd.Series(np.array(items, "int64").view("datetime64[us]"))
-        return times.dt.tz_localize("UTC") if kind == "utc" else times
+        if kind == "time":
+            return times
+        # Not by pandas' own names, some of which make it open any file.
+        own = ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone))
+        return pd.Series(pd.DatetimeIndex(times, tz="UTC").tz_convert(own))
     if kind == "inferred":
         return pd.Series(items)
     return pd.Series(items, dtype=kind if _EXACT_DTYPES.fullmatch(kind) else object)

@@ -14,6 +14,7 @@ from rlm_memory.env.snapshot.frames import copying_on_write, to_frame
 from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import HEADER, Message, frame
 from rlm_memory.repl.wire.values import decode, plain
+from rlm_memory.repl.worker import interrupts
 
 _SHOWN_FIELDS = (
     "id key created_at type speaker session_id importance tags pool project metadata content"
@@ -38,8 +39,9 @@ class HostConnection:
 
     def call(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Message:
         """Run a host function on encoded arguments, and raise here what it raised there."""
-        self.send("call", name=name, args=args, kwargs=kwargs)
-        reply = self.receive()
+        with interrupts.allowed(False):
+            self.send("call", name=name, args=args, kwargs=kwargs)
+            reply = self.receive()
         if "raised" in reply:
             raise _rebuilt(*reply["raised"])
         return reply

@@ -9,15 +9,26 @@ import pandas as pd
 
 from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import Message
-from rlm_memory.repl.wire.values import encode, excerpt
-from rlm_memory.repl.worker import compiling, introspection, lines, plots, render, tracebacks
+from rlm_memory.repl.wire.values import encode
+from rlm_memory.repl.worker import (
+    compiling,
+    completion,
+    interrupts,
+    introspection,
+    lines,
+    plots,
+    render,
+    tracebacks,
+)
 from rlm_memory.repl.worker.connection import HostConnection, open_output, to_value
 from rlm_memory.repl.worker.keeping import cited_ids, entry
 from rlm_memory.repl.worker.live import TABLES, LiveTables
 from rlm_memory.repl.worker.namespace import Namespace, blank_answer
 from rlm_memory.repl.worker.toolkit import Toolkit
+from rlm_memory.text import clip
 
 _RECURSION_LIMIT = 1_000
+_LONGEST_HELP = 3_000
 
 
 class _Finished(BaseException):
@@ -47,6 +58,8 @@ class Interpreter:
             self.namespace.give(name, getattr(toolkit, name))
         for name in setup["functions"]:
             self.namespace.give(name, self._stub(name))
+        self.namespace.builtins["display"] = self._display
+        plots.on_show = lambda image: self._show("", image=image)
         self.namespace.builtins[compiling.ECHO] = self._echo
         self.namespace.builtins[compiling.FRESH] = self._tables.refresh
 
@@ -106,7 +119,14 @@ class Interpreter:
             self._tables.refresh(name)
         return render.Verbatim(introspection.overview(self.namespace.own()))
 
-    def help(self, subject: Any) -> str:
+    def help(self, subject: Any) -> None:
+        """A person gets all of it, and a model as much as is worth its tokens."""
+        if self._rich:
+            self._show(f"{self._help(subject)}\n")
+        else:
+            print(self._contents if subject is None else clip(self._help(subject), _LONGEST_HELP))
+
+    def _help(self, subject: Any) -> str:
         if subject is None:
             return self._contents
         for name in self._table_names:
@@ -124,9 +144,8 @@ class Interpreter:
         return introspection.document(name or type(subject).__name__, subject)
 
     def _on_run(self, source: str, number: int, rich: bool | str) -> None:
-        self._rich, name = rich, f"<cell {number}>"
-        source = compiling.tidy(source)
-        tracebacks.remember(name, source)
+        self._rich, source = rich, compiling.tidy(source)
+        name = tracebacks.remember(number, source)
         cell = compiling.compile_cell(
             source, name, self._table_names, self.namespace.helpers, restricted=self._restricted
         )
@@ -136,7 +155,7 @@ class Interpreter:
         try:
             if self._table_names:
                 self._tables.prepare(cell.words)
-            with suppress(_Finished):
+            with suppress(_Finished), interrupts.allowed(True):
                 exec(cell.code, variables)
             self._take_answer()
         except BaseException:
@@ -157,14 +176,17 @@ class Interpreter:
 
     def _on_complete(self, code: str) -> None:
         known = [*self.namespace.names(), *self._table_names]
-        self._outcome["value"] = introspection.complete(code, known, self._resolve)
+        self._outcome["value"] = completion.complete(code, known, self._resolve, self._reference)
 
-    def _on_inspect(self, name: str) -> None:
+    def _on_inspect(self, asked: str) -> None:
+        name = asked.removesuffix("??")
         if name in self._reference:
             self._outcome["value"] = "\n".join(self._reference[name])
             return
         with suppress(LookupError):
-            self._outcome["value"] = introspection.document(name, self._resolve(name))
+            value = self._resolve(name)
+            source = introspection.source(value) if name != asked else ""
+            self._outcome["value"] = source or introspection.document(name, value)
 
     def _resolve(self, dotted: str) -> Any:
         first = dotted.partition(".")[0]
@@ -193,12 +215,26 @@ class Interpreter:
         if value is None or plots.is_drawing(value):
             return
         self._outcome["echo"] = render.echo(value)
+        if self._rich:  # Among the builtins, so that a cell's own `_` hides it, as in IPython.
+            names = self.namespace.builtins
+            names["_"], names["__"], names["___"] = value, names.get("_"), names.get("__")
         if self._rich == "table":
-            self._outcome["value"] = encode(excerpt(value), str)
+            self._outcome["value"] = encode(introspection.as_pandas_shows(value), str)
         elif self._rich and not hasattr(value, "__next__"):  # Encoding would use an iterator up.
             # A value that cannot cross the boundary is left out, and the cell still succeeds.
             with suppress(TypeError, ValueError, RecursionError):
                 self._outcome["value"] = encode(value)
+
+    def _display(self, *values: Any, **options: Any) -> None:
+        for value in values:
+            if self._rich and (table := introspection.as_pandas_shows(value)):
+                self._show(f"{value}\n", table=encode(table, str))
+            elif not plots.display(value):
+                print(value, **options)
+
+    def _show(self, text: str, table: Any = None, image: str | None = None) -> None:
+        self._stdout.flush()
+        self._host.call("<display>", [text, table, image], {})
 
     def _stub(self, name: str) -> Callable[..., Any]:
         def stub(*args: Any, **kwargs: Any) -> Any:

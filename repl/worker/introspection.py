@@ -1,21 +1,22 @@
-"""Help, completion and the list of variables. None of it calls the code that it looks at."""
+"""Help, source and the list of variables. None of it calls the code that it looks at."""
 
+import ast
 import inspect
-import keyword
-import re
 import reprlib
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
+from rlm_memory.repl.wire.values import excerpt
+from rlm_memory.repl.worker import render, tracebacks
 from rlm_memory.repl.worker.guards import attribute_refusal
 
-_COLUMN = re.compile(r"([\w.]+)(?:\[\[?|\.\w+\(\[?)(?:['\"][^'\"]*['\"],\s*)*['\"]([^'\"]*)\Z")
-_DOTTED = re.compile(r"(?:([^\W\d][\w.]*)\.)?(\w*)\Z")
-_LONGEST_DOC, _MOST_VARIABLES, _MOST_COLUMNS, _LOOK_BACK = 2_500, 60, 40, 200
+_MOST_VARIABLES, _MOST_COLUMNS = 60, 40
+_NOTEBOOK_OPTIONS = {"max_rows": 60, "min_rows": 10, "max_columns": 40, "max_colwidth": 240}
 _MOST_LABELS = 10
 
 
@@ -28,7 +29,7 @@ def document(name: str, value: Any) -> str:
         signature = inspect.signature(value)
         bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
         head = f"{name}{inspect.Signature(bare)}"
-    return f"{head}\n{(inspect.getdoc(value) or '')[:_LONGEST_DOC]}".rstrip()
+    return f"{head}\n{inspect.getdoc(value) or ''}".rstrip()
 
 
 def overview(variables: Mapping[str, Any]) -> str:
@@ -74,32 +75,6 @@ def profile(memories: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
-def resolve(dotted: str, names: Mapping[str, Any]) -> Any:
-    """Raises `LookupError`."""
-    first, *rest = dotted.split(".")
-    value = names[first]
-    for name in rest:
-        if attribute_refusal(name) or not hasattr(value, name):
-            raise LookupError(name)
-        value = getattr(value, name)
-    return value
-
-
-def complete(code: str, names: Iterable[str], find: Callable[[str], Any]) -> list[Any]:
-    """The candidates for the end of `code`, and how many of its characters they replace."""
-    tail = code[-_LOOK_BACK:]
-    with suppress(LookupError):
-        if (column := _COLUMN.search(tail)) and isinstance(
-            table := find(column[1]), pd.DataFrame | dict
-        ):
-            return _starting_with(column[2], [key for key in table if isinstance(key, str)])
-        if dotted := _DOTTED.search(tail):
-            options = dir(find(dotted[1])) if dotted[1] else [*names, *keyword.kwlist]
-            private = dotted[2].startswith("_")
-            return _starting_with(dotted[2], [o for o in options if private or o[:1] != "_"])
-    return [[], 0]
-
-
 def _shape(value: Any) -> str:
     kind = type(value).__name__
     if isinstance(value, pd.DataFrame):
@@ -115,5 +90,43 @@ def _shape(value: Any) -> str:
     return kind
 
 
-def _starting_with(typed: str, options: list[str]) -> list[Any]:
-    return [sorted({option for option in options if option.startswith(typed)}), len(typed)]
+def resolve(dotted: str, names: Mapping[str, Any]) -> Any:
+    """Raises `LookupError`."""
+    first, *rest = dotted.split(".")
+    value = names[first]
+    for name in rest:
+        if attribute_refusal(name) or not hasattr(value, name):
+            raise LookupError(name)
+        value = getattr(value, name)
+    return value
+
+
+def source(value: Any) -> str:
+    """The code that defines `value`, or "" if that is not to be had."""
+    if inspect.isclass(value) and value.__module__ == "__main__":  # It has no file to look in.
+        for text in tracebacks.cell_sources():
+            with suppress(SyntaxError):
+                for node in reversed(ast.parse(text).body):
+                    if isinstance(node, ast.ClassDef) and node.name == value.__name__:
+                        first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+                        return "\n".join(text.split("\n")[first - 1 : node.end_lineno])
+    with suppress(OSError, TypeError):
+        return inspect.getsource(value).rstrip()
+    return ""
+
+
+def as_pandas_shows(value: Any) -> dict[str, Any] | None:
+    """A table's excerpt by pandas' display options. Those set for a model's sake count as unset."""
+    if not isinstance(value, pd.DataFrame | pd.Series):
+        return None
+    asked = {name: pd.get_option(f"display.{name}") for name in _NOTEBOOK_OPTIONS}
+    most, few, columns, width = (
+        usual if asked[name] == render.OPTIONS[name] else asked[name] or sys.maxsize
+        for name, usual in _NOTEBOOK_OPTIONS.items()
+    )
+    shown = excerpt(value, most, min(few, most), columns) or {}
+    if spell := pd.get_option("display.float_format"):
+        shown["table"] = shown["table"].map(
+            lambda cell: spell(cell) if isinstance(cell, float) and cell == cell else cell
+        )
+    return shown | {"width": width, "precision": pd.get_option("display.precision")}

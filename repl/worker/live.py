@@ -7,6 +7,7 @@ import pandas as pd
 from rlm_memory.env.snapshot.frames import JSON_COLUMNS, copying_on_write
 from rlm_memory.env.snapshot.replica import Replica
 from rlm_memory.env.snapshot.updates import Update
+from rlm_memory.repl.worker import interrupts
 from rlm_memory.repl.worker.connection import HostConnection, to_value
 
 TABLES = ("memories", "sessions")
@@ -66,6 +67,7 @@ class LiveTables:
         self._given[name] = _carried(bound, given.copy(deep=False), new)
         return False
 
+    @interrupts.allowed(False)
     def _fetch(self, name: str) -> pd.DataFrame:
         frame = self._memories() if name == "memories" else self._all_sessions()
         stored = set(frame.columns)

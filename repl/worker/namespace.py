@@ -45,7 +45,6 @@ _IMPORTED = {
     "timezone": datetime.timezone,
     "Counter": Counter,
     "defaultdict": defaultdict,
-    "display": print,
     "exit": sys.exit,
     "quit": sys.exit,
 }

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
@@ -15,6 +16,8 @@ _BACKEND = "rlm_memory_backend"
 _MOST_FIGURES = 20
 
 _drawn: list[str] = []
+on_show: Callable[[str], None] = _drawn.append
+"""Takes a figure that the cell shows before its end, as PNG in base 64."""
 
 
 def install() -> None:
@@ -60,7 +63,7 @@ def _prepare(package: str) -> None:
     threading.Timer = lambda *_, **__: idle  # type: ignore[misc,assignment]
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     backend = sys.modules[_BACKEND] = ModuleType(_BACKEND)
-    vars(backend).update(show=_show, __getattr__=_canvas)
+    vars(backend).update(show=lambda *_, **__: _show_now(), __getattr__=_canvas)
 
 
 def _canvas(name: str) -> Any:
@@ -71,7 +74,24 @@ def _canvas(name: str) -> Any:
     return canvas
 
 
-def _show(*_: Any, **__: Any) -> None:
+def _show_now(figure: Any = None) -> None:
+    if figure is None:
+        _show()
+    else:
+        _draw(figure)
+    images, _drawn[:] = list(_drawn), []
+    for image in images:
+        on_show(image)
+
+
+def display(value: Any) -> bool:
+    """Shows `value` at once if it is a figure, and says whether it was."""
+    if found := type(value).__name__ == "Figure" and hasattr(value, "savefig"):
+        _show_now(value)
+    return found
+
+
+def _show() -> None:
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         for number in pyplot.get_fignums():
             _draw(pyplot.figure(number))

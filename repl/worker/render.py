@@ -12,7 +12,7 @@ from rlm_memory.memory import FIELDS
 from rlm_memory.text import clip, counted
 
 _PANDAS: dict[type, Any] = {pd.DataFrame: pd.DataFrame.__repr__, pd.Series: pd.Series.__repr__}
-_OPTIONS = {"max_rows": 120, "min_rows": 30, "max_columns": 40, "width": 200, "max_colwidth": 61}
+OPTIONS = {"max_rows": 120, "min_rows": 30, "max_columns": 40, "width": 200, "max_colwidth": 61}
 _SHORT = 60
 """A table with no longer text than this, and no times, is left to pandas."""
 _WHOLE_ROW = 12
@@ -36,7 +36,7 @@ class Verbatim(str):
 
 def install() -> None:
     """Make `print(frame)` use this module."""
-    for name, value in _OPTIONS.items():
+    for name, value in OPTIONS.items():
         pd.set_option(f"display.{name}", value)
     for kind in _PANDAS:
         kind.__repr__ = _repr  # type: ignore[assignment]
@@ -148,7 +148,7 @@ def _has_long_text(frame: pd.DataFrame) -> bool:
 
 def _shown_rows(frame: pd.DataFrame) -> pd.DataFrame:
     asked = pd.get_option("display.max_rows")
-    most = _ALL_ROWS if asked == _OPTIONS["max_rows"] else asked
+    most = _ALL_ROWS if asked == OPTIONS["max_rows"] else asked
     if most is None or len(frame) <= max(most, _HEAD + _TAIL):
         return frame
     # Slices, because `take` would first join the chunks of every Arrow column.
@@ -171,7 +171,7 @@ def _cell(value: Any) -> str:
 def _width(rows: list[list[str]]) -> int | None:
     """The longest that a cell may be, if the table is to fit."""
     asked: int | None = pd.get_option("display.max_colwidth")
-    if asked != _OPTIONS["max_colwidth"]:
+    if asked != OPTIONS["max_colwidth"]:
         return asked
     lengths = np.array([len(cell) for row in rows for cell in row])
     width = _WIDEST_OF_FEW if len(rows) <= _FEW else _WIDEST

@@ -18,6 +18,7 @@ from rlm_memory.repl.jail import layers, probe
 from rlm_memory.repl.wire import bulk
 from rlm_memory.repl.wire.messages import Message
 from rlm_memory.repl.wire.values import decode
+from rlm_memory.repl.worker import interrupts
 from rlm_memory.repl.worker.connection import HostConnection
 from rlm_memory.repl.worker.interpreter import Interpreter
 
@@ -45,6 +46,7 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
     os.close(output)
     host = HostConnection(main)
     _enter_jail(mode, host, supervisor)
+    interrupts.install()
     np.random.seed()  # Or every worker would draw the template's numbers.
     setup = host.receive()
     interpreter = Interpreter(host, setup)
@@ -56,7 +58,9 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
     host.send("ready", standby=0)
     while True:
         _reply(host, interpreter.handle(host.receive()))
-        host.send("ready", standby=standby.renew())
+        pid = standby.renew()
+        interrupts.reset()
+        host.send("ready", standby=pid)
 
 
 def _enter_jail(mode: layers.Mode, host: HostConnection, supervisor: socket.socket) -> None:

@@ -66,8 +66,19 @@ def explain(error: BaseException, names: Iterable[str], absent: Mapping[str, str
     return "\n".join(lines)
 
 
-def remember(name: str, source: str) -> None:
+def remember(number: int, source: str) -> str:
+    """The cell's file name. Two cells may have one number, and each keeps its own lines."""
+    name = f"{_CELL}{number}>"
+    if name in linecache.cache:
+        name = f"{_CELL}{number}#{len(linecache.cache)}>"
     linecache.cache[name] = (len(source), None, [f"{line}\n" for line in source.split("\n")], name)
+    return name
+
+
+def cell_sources() -> Iterator[str]:
+    """The latest first."""
+    names = [name for name in linecache.cache if name.startswith(_CELL)]
+    return ("".join(linecache.getlines(name)) for name in reversed(names))
 
 
 def shorten_warnings() -> None:
@@ -116,7 +127,7 @@ def _places(error: BaseException) -> Iterator[str]:
 def _place(file: str, line: int, function: str, column: int | None = None) -> str:
     text = linecache.getline(file, line)
     start = max(0, (column or 0) - _LONGEST_LINE // 2) if len(text) > _LONGEST_LINE else 0
-    where = f"{file.strip('<>').capitalize()}, line {line}"
+    where = f"{file.strip('<>').partition('#')[0].capitalize()}, line {line}"
     where += f", column {column}" if column else ""
     where += "" if function.startswith("<") else f", in {function}"
     return f"{where}: {text[start : start + _LONGEST_LINE].strip()}"

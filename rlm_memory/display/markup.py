@@ -8,6 +8,8 @@ from importlib.resources import files
 
 _UNSHOWABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
+COLOURS = "#4e8fd9 #f0932b #46ad6b #e15f64 #a57fd6 #3db7be #d9b630 #e081b9 #8d949c".split()  # noqa: SIM905
+
 
 class Html(str):
     """Markup that `tag` made. Any other string is text."""
@@ -28,6 +30,23 @@ def tag(name: str, *children: Part, **attributes: object) -> Html:
         if value is not None
     )
     return Html(f"<{element}{spelled}>{_joined(children)}</{element}>")
+
+
+def box(colour: int, width: str, height: str, title: str | None = None) -> Html:
+    """A part of a chart. Its style is inline, since an untrusted notebook drops style sheets."""
+    style = f"display:inline-block;width:{width};height:{height}"
+    return tag(
+        "span", style=f"{style};background-color:{COLOURS[colour % len(COLOURS)]}", title=title
+    )
+
+
+def swatch(colour: int) -> Part:
+    return [box(colour, "8px", "8px"), " "]
+
+
+def spaced(*parts: Part) -> Part:
+    """With spaces between, for where no style sheet keeps them apart."""
+    return [[part, " "] for part in parts if part]
 
 
 def view(*children: Part) -> str:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
+from os.path import commonprefix
 
-from rlm_memory.display.markup import Html, Part, tag, view
+from rlm_memory.display.markup import Html, Part, box, spaced, swatch, tag, view
 from rlm_memory.env.search.query import parse
 from rlm_memory.env.search.signals import SIGNALS
 from rlm_memory.env.terms import spell
@@ -14,7 +15,7 @@ from rlm_memory.text import clip, counted
 _MOST_ITEMS = 50
 _EXCERPT = 480
 _LONGEST_DIFF = 4000
-_COLOURS = 9
+_AROUND_A_CHANGE, _MOST_CHANGES = 200, 10
 _WORD = re.compile(r"(\w+)")
 _COMPARED = (
     "type",
@@ -62,7 +63,7 @@ def memory_item(memory: Memory, text: Part = None, side: Part = None) -> Html:
         tag("span.id.dim", memory.id),
     ]
     body = tag("div.text", text or clip(memory.content, _EXCERPT))
-    return tag("div.item", tag("div.main", body, tag("div.facts", facts)), side)
+    return tag("div.item", tag("div.main", body, tag("div.facts", spaced(*facts))), side)
 
 
 def _head(items: Sequence[object], one: str, many: str, *rest: Part) -> Html:
@@ -96,24 +97,23 @@ def _marks(word: str, terms: set[str], matches: Callable[[str], bool]) -> Iterat
 
 def _score(hit: Hit, signals: list[str], widest: float) -> Html:
     """The bar has the signals in one order for all hits, so that two can be compared."""
-    colour = {name: f"c{number % _COLOURS}" for number, name in enumerate(signals)}
+    colour = {name: number for number, name in enumerate(signals)}
     bar = (
-        tag(f"span.{colour[name]}", style=f"width:{share / widest:.1%}", title=name)
+        box(colour[name], f"{0.99 * share / widest:.1%}", "7px", name)
         for name in signals
         if (share := hit.explanation.get(name, 0)) > 0
     )
     parts = (
         tag(
             "div.pair",
-            tag("span", tag(f"span.dot.{colour[name]}"), name, " ", tag("span.dim", _about(name))),
+            tag("span", swatch(colour[name]), name, " ", tag("span.dim", _about(name))),
+            " ",
             tag("span", f"{share:+.2f}"),
         )
         for name, share in sorted(hit.explanation.items(), key=lambda part: -abs(part[1]))
     )
     relevance = tag("span.dim", f" · relevance {hit.relevance:.2f}")
-    summary = tag(
-        "summary", "score ", tag("b", f"{hit.score:.2f}"), relevance, tag("span.bar", bar)
-    )
+    summary = tag("summary", "score ", tag("b", f"{hit.score:.2f}"), relevance, tag("div.bar", bar))
     return tag("details.side", summary, parts)
 
 
@@ -126,11 +126,10 @@ def _about(name: str) -> str:
 def _version(old: Memory | None, new: Memory, latest: Memory) -> Html:
     until = f"{new.valid_to:%Y-%m-%d}" if new.valid_to else "now"
     changed = [name for name in _COMPARED if old and getattr(old, name) != getattr(new, name)]
-    state = new.status if new is latest or new.status != "current" else "superseded"
     facts = [
         tag("b", f"v{new.version}"),
         tag("span.dim", "of ", tag("span.id", new.id)) if new.id != latest.id else None,
-        tag("span.chip.good" if state == "current" else "span.chip", state),
+        tag("span.chip.good" if new.status == "current" else "span.chip", new.status),
         tag("span", f"{new.valid_from:%Y-%m-%d} to {until}"),
         tag("span.dim", f"written {new.updated_at:%Y-%m-%d %H:%M}"),
         *(
@@ -139,10 +138,43 @@ def _version(old: Memory | None, new: Memory, latest: Memory) -> Html:
         ),
     ]
     text = tag("div.text", _difference(old.content if old else new.content, new.content))
-    return tag("div.item", tag("div.main", text, tag("div.facts", facts)))
+    return tag("div.item", tag("div.main", text, tag("div.facts", spaced(*facts))))
 
 
 def _difference(old: str, new: str) -> Iterator[Part]:
+    """In a long text, what did not change is cut down to the words around each change."""
+    if max(len(old), len(new)) <= _LONGEST_DIFF or old == new:
+        yield from _changed_words(old, new)
+        return
+    for _ in range(_MOST_CHANGES):
+        start = max(_shared_start(old, new) - _AROUND_A_CHANGE, 0)
+        old, new = old[start:], new[start:]
+        old_end, new_end = _next_agreement(old, new)
+        yield from ("…" * bool(start), *_changed_words(old[:old_end], new[:new_end]))
+        if (old := old[old_end:]) == (new := new[new_end:]):
+            yield "…" * bool(new)
+            return
+    yield "… and more changes"
+
+
+def _shared_start(old: str, new: str) -> int:
+    return len(commonprefix([old, new]))  # noqa: RUF071 - these are no paths.
+
+
+def _next_agreement(old: str, new: str) -> tuple[int, int]:
+    """Where in each a stretch that they share ends, after their first difference."""
+    first = _shared_start(old, new)
+    same_end = _shared_start(old[first:][::-1], new[first:][::-1])
+    rest = max(same_end - _AROUND_A_CHANGE, 0)
+    if max(len(old), len(new)) - rest > _LONGEST_DIFF:
+        for place in range(first, min(len(old), _LONGEST_DIFF), _AROUND_A_CHANGE):
+            stretch = old[place : place + _AROUND_A_CHANGE]
+            if (found := new.find(stretch, first, _LONGEST_DIFF)) >= 0:
+                return place + len(stretch), found + len(stretch)
+    return len(old) - rest, len(new) - rest
+
+
+def _changed_words(old: str, new: str) -> Iterator[Part]:
     before, after = (re.findall(r"\w+|\W", text[:_LONGEST_DIFF]) for text in (old, new))
     matcher = SequenceMatcher(str.isspace, before, after)
     if matcher.ratio() < 0.6:  # A diff by words is unreadable when most of them changed.

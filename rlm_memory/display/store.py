@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from rlm_memory.display.markup import Html, tag, view
+from rlm_memory.display.markup import COLOURS, Html, box, spaced, swatch, tag, view
 from rlm_memory.display.memories import memory_item
 from rlm_memory.errors import ConfigError, InputError, StoreError, suggest
 from rlm_memory.text import counted
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 _PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 
 _LABELS = {"hour": "%Y-%m-%d %H:00", "month": "%b %Y", "quarter": "%b %Y", "year": "%Y"}
-# The same as .c0 to .c8 in views.css.
-_COLOURS = "#4e8fd9 #f0932b #46ad6b #e15f64 #a57fd6 #3db7be #d9b630 #e081b9 #8d949c".split()  # noqa: SIM905
 _COMFORTABLE_BARS = 60
 _MOST_BARS = 2000
 _MOST_TICKS = 7
@@ -67,8 +65,8 @@ def count_over_time(memories: pd.DataFrame, every: str | None = None) -> pd.Data
         raise InputError(f"a bar for each {every} would make {bars(every):,}; use a longer period")
     types = memories["type"].astype(str)
     named = list(types.value_counts().index)
-    if len(named) > len(_COLOURS):
-        named = [*named[: len(_COLOURS) - 1], "(others)"]
+    if len(named) > len(COLOURS):
+        named = [*named[: len(COLOURS) - 1], "(others)"]
         types = types.where(types.isin(named), named[-1])
     periods = times.dt.to_period(_PERIODS[chosen])
     counts = types.groupby([periods, types]).size().unstack(fill_value=0)[named]
@@ -90,7 +88,7 @@ def plot(counts: pd.DataFrame, axes: "Axes | None" = None) -> "Axes":
     places, below = range(len(counts)), counts.cumsum(axis=1) - counts
     bars = [
         axes.bar(places, counts[name], bottom=below[name], color=colour, label=name)
-        for name, colour in zip(counts, _COLOURS, strict=False)
+        for name, colour in zip(counts, COLOURS, strict=False)
     ]
     step = len(counts) // _MOST_TICKS + 1
     axes.set_xticks(places[::step], list(counts.index[::step]))
@@ -108,22 +106,26 @@ def _chart(counts: pd.DataFrame) -> Html:
     """Made of boxes, so that it takes the notebook's theme and needs no plotting library."""
     tallest = int(counts.sum(axis=1).max())
     legend = (
-        tag("span", tag(f"span.dot.c{number}"), f"{name} ", tag("span.dim", f"{total:,}"))
+        tag("span", swatch(number), f"{name} ", tag("span.dim", f"{total:,}"))
         for number, (name, total) in enumerate(counts.sum().items())
     )
-    columns = (_column(str(label), row, tallest) for label, row in counts.iterrows())
+    columns = (_column(str(label), row, tallest, len(counts)) for label, row in counts.iterrows())
     scale = f"by {counts.index.name}; the tallest bar is {tallest:,}"
     axis = (tag("span", text) for text in (counts.index[0], scale, counts.index[-1]))
     return tag(
-        "div", tag("div.facts", legend), tag("div.chart", columns), tag("div.pair.dim.head", axis)
+        "div",
+        tag("div.facts", spaced(*legend)),
+        tag("div.chart", columns),
+        tag("div.pair.dim.head", spaced(*axis)),
     )
 
 
-def _column(label: str, row: "pd.Series[int]", tallest: int) -> Html:
+def _column(label: str, row: "pd.Series[int]", tallest: int, columns: int) -> Html:
     present = [(number, name, count) for number, (name, count) in enumerate(row.items()) if count]
     boxes = (
-        tag(f"div.c{number}", style=f"height:{max(count / tallest * _CHART_PIXELS, 1):.1f}px")
-        for number, _, count in present
+        box(number, "92%", f"{max(count / tallest * _CHART_PIXELS, 1):.1f}px")
+        for number, _, count in reversed(present)
     )
     title = "\n".join([label, *(f"{name}: {count:,}" for _, name, count in present)])
-    return tag("div.column", boxes, title=title)
+    style = f"display:inline-block;width:{99.9 / columns:.3f}%;vertical-align:bottom;line-height:0"
+    return tag("div.column", boxes, title=title, style=style)

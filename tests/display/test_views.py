@@ -14,7 +14,6 @@ from rlm_memory.display.cell import value_html
 from rlm_memory.display.markup import tag
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.trajectory_export import to_html, to_notebook
-from rlm_memory.repl.result import CellResult
 
 HOSTILE = '"><script>alert(1)</script><img src=x onerror=alert(1)> ```!'
 
@@ -143,14 +142,14 @@ def test_the_plot_stacks_types_and_keeps_empty_periods(store):
     ],
 )
 def test_tables_of_any_shape_are_escaped(value):
-    assert HOSTILE in inert(value_html(CellResult(value=value))).text
+    assert HOSTILE in inert(value_html(value)).text
 
 
 @pytest.mark.parametrize("rich", [True, "table"])
 def test_a_long_table_shows_its_two_ends_and_its_size(rich):
     with Repl() as repl:
         result = repl.run("pd.DataFrame({'a': [f'<{n}>' for n in range(100)]})", rich=rich)
-    text = inert(value_html(result)).text
+    text = inert(value_html(result.value)).text
     assert re.findall(r"<(\d+)>|…", text) == [*"01234", "", "95", "96", "97", "98", "99"]
     assert "100 rows × 1 column" in text
 
@@ -208,3 +207,12 @@ def test_a_run_that_wrote_reruns_on_a_copy(store, cli, tmp_path):
     (outputs,) = rerun(cli, scripted(f"```repl\n{code}\n```").ask("Write", store), tmp_path)
     assert outputs[-1].data["text/plain"] == "2"
     assert store.count() == 1
+
+
+@pytest.mark.parametrize("edits", [{3000: "zebra"}, {2: "ant", 1500: "mole", 3900: "zebra"}])
+def test_every_change_in_a_long_text_is_shown(store, edits):
+    words = [f"w{n}" for n in range(4_000)]
+    id = store.add(" ".join(words)).id
+    store.update(id, " ".join(edits.get(n, word) for n, word in enumerate(words)))
+    html = store.versions(id)._repr_html_()
+    assert re.findall("<ins>(.*?)</ins>", html) == list(edits.values())

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 
 import psutil
@@ -9,6 +10,7 @@ import pytest
 
 from rlm_memory.errors import SandboxError
 
+AT_ONCE = pytest.mark.skipif(sys.platform != "linux", reason="only Linux refuses the allocation")
 CHANGE = "kept.append(2); fresh = 1; print('so far')\n"
 
 
@@ -32,8 +34,8 @@ def test_a_timeout_stops_python_and_c_alike(start, value, time_out, code):
     [
         ("import ctypes; ctypes.string_at(0)", "crash"),
         ("import os; os._exit(0)", "crash"),
-        ("bytearray(1 << 30)", "memory"),
-        ("np.ones(1 << 28)", "memory"),
+        pytest.param("bytearray(1 << 30)", "memory", marks=AT_ONCE),
+        pytest.param("np.ones(1 << 28)", "memory", marks=AT_ONCE),
         ("rows = []\nwhile True: rows.append('x' * 9999 + str(len(rows)))", "memory"),
     ],
 )
@@ -167,3 +169,33 @@ def test_closed_and_dropped_sandboxes_leave_nothing_behind(start, store, wait_un
         use()
     # The supervisor closes its last descriptor for a jail just after `close` returns.
     wait_until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
+
+
+def stopped(sandbox, code):
+    """The result of a cell that is stopped, as a notebook does it, once it has printed."""
+    return sandbox.run(code, on_output=lambda _: sandbox.interrupt(keep_variables=True))
+
+
+@pytest.mark.parametrize("step", ["pass", "time.sleep(600)", "memory_search('a')", "wait()"])
+def test_a_stopped_loop_keeps_its_work_and_drops_its_writes(start, store, value, step):
+    def wait(call):
+        call.cancelled.wait()
+
+    sandbox = start(store, functions=[wait])
+    code = "import time; found = [1]; memory_store('x'); print('a\\n', end='')\nwhile True:"
+    result = stopped(sandbox, f"{code}\n    try: {step}\n    except Exception: pass")
+    assert (result.status, "1 memory write dropped" in result.text()) == ("interrupted", True)
+    assert value(sandbox, "found, len(memories)") == ([1], 0)
+
+
+def test_a_cell_that_ignores_the_stop_is_rolled_back_and_loses_no_output(start, value):
+    sandbox = start()
+    sandbox.run("kept = [1]")
+    loop = """for text in ('so far\\nand', ''):
+    try:
+        print(text, end='')
+        while True: pass
+    except BaseException: pass"""
+    result = stopped(sandbox, f"kept.append(2)\n{loop}")
+    assert (result.output, "rolled back" in result.error) == ("so far\nand", True)
+    assert value(sandbox, "kept") == [1]

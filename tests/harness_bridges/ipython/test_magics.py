@@ -6,7 +6,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from rlm_memory import RLM, Repl
+from rlm_memory import RLM, MemoryStore, Repl
 from rlm_memory.harness_bridges.named import NamedRepl, stop_all
 
 
@@ -129,3 +129,50 @@ def test_a_cell_can_run_in_an_agents_named_repl(shell, store):
         assert list(frame.content) == ["Ada prefers tea"]
     finally:
         stop_all(store.settings)
+
+
+def test_a_cells_options_hold_for_that_cell(shell, store):
+    cell(shell, "%%memory\nx = 'mine'")
+    cell(shell, "%%memory --user bob\nx = 'his'")
+    assert cell(shell, "%%memory\nmemory_store('Ada rows'); x") == "mine"
+    assert cell(shell, "%%memory --user bob\nx, len(memories)") == ("his", 0)
+    cell(shell, "%memory --user bob")
+    assert cell(shell, "%%memory --read-only\nlen(memories)") == 0
+    assert len(store.recall()) == 2
+
+
+def test_a_later_store_keeps_the_variables_or_says_that_it_does_not(shell, store, capsys):
+    del shell.user_ns["store"]
+    cell(shell, "%%memory\nx = 1")
+    with MemoryStore() as shell.user_ns["store"]:
+        assert cell(shell, "%%memory\nx") == 1
+    shell.user_ns["store"] = store
+    assert cell(shell, "%%memory\nlen(memories)") == 1
+    assert "variables are not kept" in capsys.readouterr().err
+
+
+def test_a_value_that_cannot_come_back_is_reported(shell, capsys):
+    cell(shell, "%%memory --to z\nlambda: 1")
+    assert "`z` is None, as its value cannot leave" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("zone", ["'America/New_York'", "timezone(timedelta(hours=-4))", "'UTC'"])
+def test_times_come_back_in_their_zone(shell, zone):
+    code = f"%%memory\nat = memories.created_at.dt.tz_convert({zone})\nat, str(at.dtype)"
+    times, kind = cell(shell, code)
+    assert str(times.dtype) == kind
+
+
+def test_a_search_is_a_dataframe_that_is_drawn_as_the_kernel_draws_it(shell):
+    found = cell(shell, "%%memory\nmemory_search('tea')")
+    html = shell.display_formatter.format(found)[0].get("text/html") or found._repr_html_()
+    assert (type(found), "empty here" in html) == (pd.DataFrame, True)
+
+
+@pytest.mark.slow
+def test_a_name_that_no_repl_has_is_reported(shell, store, capsys):
+    try:
+        cell(shell, "%%memory --repl nosuch --user ada\n1")
+    finally:
+        stop_all(store.settings)
+    assert "no REPL named 'nosuch' was running" in capsys.readouterr().err

@@ -7,6 +7,7 @@ import sys
 from typing import ClassVar
 
 import jupyter_kernel_test
+import pandas as pd
 import pytest
 from jupyter_client.manager import start_new_kernel
 
@@ -204,3 +205,101 @@ def test_a_script_that_the_first_release_installed_still_runs(installed):
     script = "import sys; from rlm_memory.harness_bridges.cli.main import main; sys.exit(main())"
     words = [sys.executable, "-c", script, "--home", installed / "home", "recall", "--json"]
     assert HOSTILE in [each["content"] for each in json.loads(subprocess.check_output(words))]
+
+
+def test_a_stopped_loop_keeps_what_it_found(kernel):
+    manager, client = kernel
+    code = "found = [1]\nprint('a')\nwhile True: found = found[:1]"
+    reply, _ = execute(client, code, lambda kind: kind == "stream" and manager.interrupt_kernel())
+    assert (reply["ename"], shown(client, "found")["text/plain"]) == ("KeyboardInterrupt", "[1]")
+
+
+def test_text_tables_and_figures_come_in_the_order_that_they_were_made(client):
+    code = """import matplotlib.pyplot as plt
+for n in range(2): print(n); plt.plot([n]); plt.show()
+display(pd.DataFrame({'n': [1]})); 1 / 0"""
+    seen = [next(iter(sorted(each.get("data", [kind])))) for kind, each in execute(client, code)[1]]
+    assert seen == ["stream", "image/png", "stream", "image/png", "text/html", "error"]
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "drawn"),
+    [
+        ("max_rows=60", 45, 45),
+        ("max_rows=200", 150, 150),
+        ("max_rows=None", 900, 900),
+        ("max_rows=4", 9, 5),
+    ],
+)
+def test_a_table_shows_as_many_rows_as_pandas_would(client, options, rows, drawn):
+    name, value = options.split("=")
+    code = f"with pd.option_context('display.{name}', {value}): display(pd.Series(range({rows})))"
+    [(_, content)] = execute(client, code)[1]
+    assert content["data"]["text/html"].count("<tr>") == drawn + 1
+
+
+def test_numbers_keep_their_digits_and_times_their_zone(client):
+    at = "pd.to_datetime(['2025-07-01T04:00Z']).tz_convert('America/New_York')"
+    html = shown(client, f"pd.DataFrame({{'n': [99999.99], 'p': 1e-9, 'at': {at}}})")["text/html"]
+    assert all(f">{text}<" in html for text in ("99999.99", "1e-09", "2025-07-01 00:00 EDT"))
+
+
+def test_an_underscore_is_the_last_value(client):
+    execute(client, "6")
+    execute(client, "7")
+    assert shown(client, "_ * __")["text/plain"] == "42"
+
+
+@pytest.mark.parametrize("source", ["def own(x):\n    return x + 1", "class own:\n    x = 1"])
+def test_two_question_marks_show_the_source(client, source):
+    execute(client, source)
+    assert execute(client, "own??")[0]["payload"][0]["data"]["text/plain"] == source
+
+
+def test_long_help_is_whole(client):
+    last = pd.read_csv.__doc__.strip().splitlines()[-1].strip()
+    assert last in execute(client, "pd.read_csv?")[0]["payload"][0]["data"]["text/plain"]
+    assert last in "".join(each["text"] for _, each in execute(client, "help(pd.read_csv)")[1])
+
+
+@pytest.mark.parametrize(
+    ("typed", "match"),
+    [
+        ("import json, collec", "collections"),
+        ("from collections import Counter, Ord", "OrderedDict"),
+        ("memory_search('a (', top", "top_k="),
+        ("pd.concat([pd.Series()], ign", "ignore_index="),
+    ],
+)
+def test_imports_and_keyword_arguments_complete(client, typed, match):
+    assert match in client.complete(typed, reply=True)["content"]["matches"]
+
+
+def test_a_traceback_names_cells_by_their_prompts(client):
+    execute(client, "1", silent=True)
+    made = execute(client, "def fail(): 1 / 0", user_expressions={"a": "1"})[0]["execution_count"]
+    places = [line.partition(",")[0] for line in execute(client, "fail()")[0]["traceback"][:2]]
+    assert places == [f"Cell {made + 1}", f"Cell {made}"]
+
+
+def test_a_second_home_gets_a_kernel_of_its_own(tmp_path):
+    def install(home, *more):
+        assert (
+            main(
+                [
+                    "--home",
+                    str(tmp_path / home),
+                    "install",
+                    "jupyter",
+                    "--config",
+                    str(tmp_path),
+                    *more,
+                ]
+            )
+            == 0
+        )
+        specs = (json.loads(path.read_text()) for path in tmp_path.glob("kernels/*/kernel.json"))
+        return sorted(word[-1] for spec in specs for word in spec["argv"] if "--home=" in word)
+
+    assert [install("a"), install("b"), install("b")] == [["a"], ["a", "b"], ["a", "b"]]
+    assert [install("a", "--uninstall"), install("b", "--uninstall")] == [["b"], []]
