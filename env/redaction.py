@@ -10,22 +10,43 @@ from functools import cache
 _MARK = "[redacted]"
 
 _TOKENS = (
-    r"sk-(?=[\w-]{0,200}\d)[\w-]{16,}",  # OpenAI, Anthropic and those who copied them
-    r"sk-(?:ant|proj)-[\w-]{16,}|sk-[A-Za-z]{32,}",
+    r"sk-(?=[\w.-]{0,200}\d)[\w.-]{15,}[\w-]",  # OpenAI, Anthropic and those who copied them
+    r"sk-(?:ant|proj)-[\w.-]{15,}[\w-]|sk-[A-Za-z]{32,}",
     r"[sr]k_(?:live|test)_\w{16,}|whsec_\w{24,}",  # Stripe
     r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}",
     r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    r"AIza[\w-]{30,}|ya29\.[\w-]{20,}|GOCSPX-[\w-]{20,}",
+    r"AIza[\w-]{30,}|(?:ya29|AQ)\.[\w.-]{19,}[\w-]|GOCSPX-[\w-]{20,}",
     r"(?:xox[abeprs]|xapp)-[\w-]{10,}",
     r"(?:hf|npm|gsk|r8|dop_v1)_[A-Za-z0-9]{30,}|(?:pypi|xai)-[\w-]{50,}",
     r"SG\.[\w-]{16,64}\.[\w-]{16,}",
     r"eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",  # JSON Web Tokens
     r"\d{8,10}:AA[\w-]{30,}",  # Telegram
+    r"[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}",  # Discord
+    r"(?:hv[sb]|dp\.(?:st|pt|sa|ct))\.[\w.-]{23,}[\w-]|sk\.eyJ[\w.-]{20,}[\w-]",  # Vault, Doppler
+    r"[0-9a-f]{32}\.[A-Za-z0-9]{16}\b",  # Zhipu
 )
+_PASSWORD_CLUES = (
+    *("pass", "pwd", "kennwort", "contraseña", "senha", "wachtwoord", "lösenord", "hasło"),
+    *("пароль", "密码", "密碼", "口令", "パスワード", "비밀번호"),
+)
+_KEY_CLUES = ("secret", "key", "token", "密钥", "密鑰", "秘钥", "令牌")
+_KEY_KINDS = "api|access|secret|private|account|auth|encryption|signing|master|licen[cs]e|app"
 _NAME = (
-    r"(?:pass(?:word|wd|phrase)|[_-]pass|[_-]pwd|secret|(?:api|access|secret|private|account|auth)"
-    r"[_ -]?key|token|secret_key_base)"
+    rf"(?:pass(?:word|wd|phrase|code|wort|ord)|mot de passe|[_-]pass|[_-]pwd|(?:{_KEY_KINDS})"
+    rf"[_ -]?key|secret_key_base|(?-i:_KEY)|secret|token|"
+    rf"{'|'.join(_PASSWORD_CLUES[2:] + _KEY_CLUES[3:])})"
 )
+# Quotes, Markdown's emphasis and the bar of a table may stand around the sign.
+_SIGN = (
+    r"(?:\\?[\"'`]|\*\*?|__)?"
+    r"(?P<sign>[ \t]{0,20}[:=：]>?(?:\*\*?(?= )|\*\*(?!\*)|__(?= ))?[ \t]{0,20}"
+    r"| is:? |[ \t]{1,20}\|[ \t]{1,20}| ?[是为は는][:： ]?|>(?=[^<\s]{4,200}</))"
+)
+_VALUE = (
+    r"(?:\\?(?P<quote>[\"'`]|\*\*(?!\*))(?P<quoted>[^\n]{4,500}?)\\?(?P=quote)"
+    r"|(?P<secret>(?:(?!</)[^\s\"'`,;&\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]){4,}))"
+)
+_SAME_COMMAND = r"\b(?:[^\n|;]|(?<=\\)\n){0,400}?\s"
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?:\s|\\[nr])*+(?:[A-Za-z0-9+/=]{16,}+|[\w-]{4,20}: [^\n\\]{1,80}))++"
@@ -34,7 +55,7 @@ _PRIVATE_KEY = (
 # Each has a cheap clue, since compiling and running them all would cost a hook milliseconds.
 _RULES = (
     (("private key",), rf"(?P<secret>{_PRIVATE_KEY})"),
-    (("",), rf"(?<![\w-])(?P<secret>{'|'.join(_TOKENS)})"),
+    (("",), rf"(?a)(?:(?<![A-Za-z0-9-])|(?<=\\[nt]))(?P<secret>{'|'.join(_TOKENS)})"),
     (("://",), r"://[^\s/:@]{0,200}:(?P<secret>[^\s/]{1,200})@"),
     (("hooks.slack",), r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
     (
@@ -43,14 +64,41 @@ _RULES = (
     ),
     (("bearer",), r"(?i)\bbearer (?P<secret>(?=[\w.~+/-]{0,200}\d)[\w.~+/=-]{16,})"),
     (
-        ("pass", "pwd", "secret", "key", "token"),
-        rf"(?i)(?P<name>{_NAME})\\?[\"'`]?(?P<sign>[ \t]{{0,20}}[:=]>?[ \t]{{0,20}}| is:? )"
-        r"(?:\\?(?P<quote>[\"'`])(?P<quoted>[^\n]{4,500}?)\\?(?P=quote)"
-        r"|(?P<secret>[^\s\"'`,;&]{4,}))",
+        ("cookie",),
+        r"(?i)(?:\bcookie[\"'*]{0,2}:\*{0,2}|--cookie) ?[\"']?[\w.-]{1,100}="
+        r"(?P<secret>[^\s;\"']+(?:; ?[\w.-]{1,100}=[^\s;\"']*)*)",
     ),
+    (
+        ("curl",),
+        rf"\bcurl{_SAME_COMMAND}(?:-[A-Za-z]{{0,5}}u ?|--(?:proxy-)?user[ =])[\"']?"
+        r"[^\s:\"']{0,200}:(?P<secret>[^\s\"'`]+)",
+    ),
+    (("curl",), rf"\bcurl{_SAME_COMMAND}-b [\"']?[\w.-]{{1,100}}=(?P<secret>[^\s\"']+)"),
+    (("mysql", "mariadb"), rf"\b(?:mysql|mariadb)\w{{0,10}}{_SAME_COMMAND}-p{_VALUE}"),
+    (
+        ("sshpass", " login", "mongo", "redis-cli"),
+        rf"\b(?:(?:sshpass|(?:docker|podman|az|oc) login|mongo\w{{0,10}}){_SAME_COMMAND}-p"
+        rf"|redis-cli{_SAME_COMMAND}-a) {_VALUE}",
+    ),
+    (("identified by", "password '"), rf"(?i)\b(?:identified by|password) (?='){_VALUE}"),
+    (("login ",), rf"\bmachine \S{{1,200}}\s+login \S{{1,200}}\s+password {_VALUE}"),
+    (
+        ("--pass", "-password", "-token", "-key", "-secret"),
+        rf"(?i)(?<!\S)--[a-z-]{{0,30}}?(?P<name>{_NAME}|pass)(?P<sign> )(?!-){_VALUE}",
+    ),
+    ((*_PASSWORD_CLUES, *_KEY_CLUES), rf"(?i)(?P<name>{_NAME}){_SIGN}{_VALUE}"),
 )
 _PLACEHOLDER = re.compile(r"\[redacted\]|[$<{%]|\*+$|x+$|your[_ -]|\.\.\.", re.IGNORECASE)
-_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(\.[A-Za-z_]+)+[).]*$")
+_CALL = r"[A-Za-z_][\w.]*[(\[]"
+_IDENTIFIER = r"(?:[a-z_]++(?:[A-Z][a-z]{2,}+)*|[A-Z_]+|(?:[A-Z][a-z]{2,})+)"
+_ATTRIBUTE = rf"{_IDENTIFIER}(?:\.{_IDENTIFIER})+[).]*$"
+_SETTINGS = ("os.", "process.", "settings.", "config.", "self.", "env.", "secrets.")
+# What follows "password" in code, forms and help texts, and is none.
+_NOT_PASSWORDS = (
+    r"(?i)str(ing)?|text|bytes|bool(ean)?|none|null|true|false|required|optional|missing|empty"
+    r"|unknown|invalid|incorrect|wrong|unchanged|hidden|password|secretstr|flag|option|argument"
+    r"|with|from|when|will|that|instead|prompts?|takes|notes?"
+)
 
 
 def redact(text: str) -> str:
@@ -78,16 +126,36 @@ def _hidden(match: re.Match[str]) -> str:
 
 def _is_assigned_secret(match: re.Match[str]) -> bool:
     """Tells `password=hunter2` from `token = next(stream)` and "the password is wrong"."""
-    name, value = match["name"], match["quoted"] or match["secret"].rstrip(".!?)")
-    is_password = "pass" in name.lower() or "pwd" in name.lower()
-    if not match["quoted"] and _CODE.match(match["secret"]):
+    name, sign, quoted = match["name"], match["sign"], match["quoted"]
+    value, after = (
+        quoted or match["secret"].rstrip(".!?)"),
+        match.string[match.end() : match.end() + 1],
+    )
+    is_password = any(clue in name.lower() for clue in _PASSWORD_CLUES)
+    in_environment = name.isupper() and sign == "="
+    if not quoted and _is_code(match["secret"], in_environment):
         return False
-    if name.isupper() and match["sign"] == "=":
+    if in_environment and name != "_KEY":
         return is_password or len(value) >= 8
-    if is_password and match["sign"] == "=" and not match["quoted"]:
+    if is_password and sign == "=" and not quoted:
         # An argument that is passed on, as in `connect(password=given, ...)`.
-        return match.string[match.end() : match.end() + 1] != "," and match["secret"][-1] != ")"
+        return after != "," and match["secret"][-1] != ")"
+    if is_password and not quoted and re.fullmatch(r"[A-Za-z][a-z_-]*", value or "a"):
+        # A plain word is a password after a label or a flag, but not in a sentence.
+        ends_line = sign.strip() in (":", "：") and after in ("", "\r", "\n")
+        labelled = sign in (" ", ">") or "*" in sign or ends_line
+        return labelled and not re.fullmatch(_NOT_PASSWORDS, value)
     if is_password:
-        return bool(match["quoted"]) or not re.fullmatch(r"[A-Za-z][a-z_-]*", value or "a")
-    unwordlike = len(value) >= 24 or any(map(str.isdigit, value))
+        return bool(quoted) or not re.fullmatch(_NOT_PASSWORDS, value)
+    mixed = len(re.findall(r"[a-z][A-Z]", value[:100])) > 3
+    unwordlike = len(value) >= 24 or mixed or any(map(str.isdigit, value))
     return len(value) >= 8 and unwordlike and " " not in value
+
+
+def _is_code(value: str, in_environment: bool) -> bool:
+    """A call or an attribute, as against a key with dots in it."""
+    if re.match(_CALL, value):
+        return True
+    return bool(re.match(_ATTRIBUTE, value[:200])) and (
+        not in_environment or value.startswith(_SETTINGS)
+    )

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlm_memory.env.projects import project_of
 from rlm_memory.env.redaction import redact
 
 BODY = "a1B2c3D4e5" * 4
@@ -27,6 +26,36 @@ KEY_LINES = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n" * 3
         ("my password is {} for now", "hunter2"),
         ("password={}&user=ada", "swordfish"),
         ("a\n{}\nb", f"-----BEGIN RSA PRIVATE KEY-----\n{KEY_LINES}-----END RSA PRIVATE KEY-----"),
+        ("- **Password:** {}\n- **User:** ada", "swordfish"),
+        ("**API key**: `{}`", "abc123def456"),
+        ("Password: **{}**", "tr0ub4dor"),
+        ("db:\n  password: {}\n  port: 5", "swordfish"),
+        ("| password | {} |", "tr0ub4dor"),
+        ("<password>{}</password>", "swordfish"),
+        ("curl -sS -u ada:{} https://example.com", "swordfish"),
+        ("curl https://example.com \\\n  --user 'ada:{}'", "p4ss"),
+        ("curl -b 'sid={}' example.com", "8f14e45f"),
+        ("mysql -u ada --password {} shop", "swordfish"),
+        ("mysqldump -u ada -p{} shop", "swordfish"),
+        ("deploy --db-password '{}' --now", "two words"),
+        ("deploy --api-key {}", "abc123def456"),
+        ("sshpass -p {} ssh box", "swordfish"),
+        ("redis-cli -h box -a {} ping", "swordfish"),
+        ("CREATE USER ada WITH PASSWORD '{}';", "swordfish"),
+        ("machine box login ada password {}", "swordfish"),
+        ("-H 'Cookie: session={}' x", "8f14e45f; theme=dark"),
+        ("Set-Cookie: sid={}; HttpOnly", "8f14e45f"),
+        ("ENCRYPTION_KEY={}", "correcthorse"),
+        ("FERNET_KEY = '{}'", BODY),
+        ("API_KEY={}", "alpha.bravo.charlie"),
+        ("api_key: {}", "QwErTyUiOp.AsDfGhJkLz"),
+        ("Use {}.", f"sk-live.{BODY}.{BODY}"),
+        ("{}", "0123456789abcdef" * 2 + ".AbCdEfGh12345678"),
+        ("密钥是{}，请保存", f"sk-{BODY}"),
+        ("キーは{}です", f"ghp_{BODY}"),
+        ("数据库密码：{}。", "hunter2"),
+        ("Passwort: {}", "Geheim123"),
+        ('"a\\n{}"', f"ghp_{BODY}"),
         ("cut off: {}", f"-----BEGIN PRIVATE KEY-----\n{KEY_LINES.strip()}"),
     ],
 )
@@ -39,6 +68,16 @@ def test_a_credential_goes_and_the_text_around_it_stays(text, secret):
     [
         "The password is wrong, and the token is expired.",
         "token = next(stream)",
+        "docker run -u 1000:1000 -p 8080:80 shop",
+        "mysql -u ada -p shop",
+        "docker login --password-stdin registry.example",
+        "Pass the --password flag, or --token FILE.",
+        "PRIMARY_KEY=customer_id",
+        "const token = response.data.accessToken",
+        "**Password:** required",
+        "| User | Password | Notes |",
+        "Cookie: chocolate chip",
+        "密码是错的",
         "password: str",
         "connect(password=password, host=host)",
         'api_key = os.environ["API_KEY"]',
@@ -56,6 +95,7 @@ def test_ordinary_text_and_code_are_left_alone(text):
 
 
 PIECES = ["password", "token", "=", ": ", " is ", '"', "'", " ", "sk-", BODY, "://a:", "@", "\n"]
+PIECES += ["**", "curl -u a:", " --", "Cookie: a=", "; ", "mysql -p", "_KEY", "密码是", ".", "word"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
@@ -63,15 +103,9 @@ def test_redacting_twice_changes_nothing_more(text):
     assert redact(redact(text)) == redact(text)
 
 
-@pytest.mark.parametrize("piece", ["sk-", "eyJ", "://", 'token="', "-----BEGIN PRIVATE KEY-----"])
+@pytest.mark.parametrize(
+    "piece",
+    ["sk-", "eyJ", "://", 'token="', "-----BEGIN PRIVATE KEY-----", "curl ", "token: a.", "_sk-a."],
+)
 def test_a_long_run_of_openings_is_read_to_its_end(piece):
     assert redact(piece * 20_000 + f" ghp_{BODY}").endswith("[redacted]")
-
-
-def test_a_project_is_its_git_root_also_from_a_linked_worktree(tmp_path):
-    (tmp_path / "shop/.git/worktrees/fix").mkdir(parents=True)
-    (tmp_path / "shop/src").mkdir()
-    (tmp_path / "fix").mkdir()
-    (tmp_path / "fix/.git").write_text("gitdir: ../shop/.git/worktrees/fix\n")
-    assert project_of(tmp_path / "shop/src") == project_of(tmp_path / "fix") == f"{tmp_path}/shop"
-    assert project_of(tmp_path) is project_of("") is project_of("a\0b") is None
