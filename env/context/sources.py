@@ -10,7 +10,7 @@ from rlm_memory.env.context import relevance
 from rlm_memory.env.importance import POTENTIAL, STRUCTURAL, strength
 from rlm_memory.env.kinds import CHECKPOINT, HANDOFF, PROMOTED, RECORDS, REFLECTION
 from rlm_memory.env.lifecycle.recap import closing_turns, open_commitments
-from rlm_memory.env.sql import heartbeats, maintenance, memories
+from rlm_memory.env.sql import heartbeats, maintenance, memories, projects
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.store import Store
 from rlm_memory.env.terms import spell
@@ -122,7 +122,7 @@ class Sources:
         return [each for each in found() if self._allowed(each.memory)]
 
     def _allowed(self, memory: Memory) -> bool:
-        elsewhere = self.project is not None and memory.project not in (self.project, None)
+        elsewhere = self.project is not None and memory.project not in (*self._names, None)
         seen = memory.id in self.exclude or memory.session_id in self.exclude_sessions
         return memory.trusted and not elsewhere and not seen
 
@@ -221,12 +221,17 @@ class Sources:
         """Whether a note may be shown whatever the task. One with triggers needs a trigger."""
         general = note.type == "preference" or note.pinned
         return not note.metadata.get("triggers") and (
-            general or self.project in (note.project or "", None)
+            general or self.project is None or (note.project or "") in self._names
         )
 
     @property
     def _user(self) -> str:
         return self.store.settings.user
+
+    @cached_property
+    def _names(self) -> list[str]:
+        """Those that the project's memories may bear."""
+        return projects.names(self.connection, self._user, self.project or "")
 
     @cached_property
     def _notes(self) -> list[Memory]:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from rlm_memory.env.records import checked_count, checked_text
-from rlm_memory.env.sql import heartbeats, sessions
+from rlm_memory.env.sql import heartbeats, projects, sessions
 from rlm_memory.env.sql.database import BusyError
 from rlm_memory.env.sql.heartbeats import Heartbeat
 from rlm_memory.env.store import Store
@@ -85,7 +85,8 @@ def unclosed(store: Store, project: str | None = None) -> list[Heartbeat]:
     """Most recently seen first."""
     with store.db.reading() as connection:
         found = heartbeats.select(connection, store.settings.user)
-    return [each for each in found if project is None or each.project in (project, None)]
+        names = projects.names(connection, store.settings.user, project or "")
+    return [each for each in found if project is None or each.project in (*names, None)]
 
 
 def own_session(store: Store, project: str | None, caller: int) -> Heartbeat | None:

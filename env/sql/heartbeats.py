@@ -3,11 +3,13 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from rlm_memory.env.sql import projects
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.memories import Stored
-from rlm_memory.env.sql.rows import COLUMNS, from_micros, to_memory, to_micros
+from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, from_micros, to_memory, to_micros
 
 _RECENT = 2000
+_IN_PROJECT = f"(?2 IS NULL OR coalesce(project, '') {IN_LIST.replace('?', '?2')})"
 _SPOKEN = (
     "status = 'current' AND trusted AND type != 'tool_result' "
     "AND (seq IS NOT NULL OR type = 'episode')"
@@ -51,8 +53,8 @@ def last_closed(connection: Connection, user: str, project: str | None) -> str |
     """The session that ended or died last."""
     row = connection.execute(
         "SELECT session_id FROM sessions WHERE user_id = ?1 AND status IN ('ended', 'died') "
-        "AND (?2 IS NULL OR coalesce(project, '') = ?2) ORDER BY ended_at DESC, rowid DESC",
-        (user, project),
+        f"AND {_IN_PROJECT} ORDER BY ended_at DESC, rowid DESC",
+        (user, projects.names_as_list(connection, user, project)),
     ).fetchone()
     return str(row[0]) if row else None
 
@@ -73,10 +75,8 @@ def last_spoken(
             AND m.session_id = s.session_id AND {_SPOKEN}
         ) ORDER BY coalesce(ended_at, started_at) DESC""",
     )
-    scope = "(?2 IS NULL OR coalesce(project, '') = ?2)"
-    rows = (
-        row for sql in queries for row in connection.execute(sql.format(scope), (user, project))
-    )
+    values = (user, projects.names_as_list(connection, user, project))
+    rows = (row for sql in queries for row in connection.execute(sql.format(_IN_PROJECT), values))
     return next((id for (id,) in rows if id not in but), None)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from rlm_memory.env.sql import projects
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, from_micros, to_json, to_memory, to_micros
 from rlm_memory.memory import Link, Memory
@@ -34,12 +35,13 @@ def select(
     order = f"{'importance DESC, ' * by_importance}created_at DESC, n DESC"
     start, end = map(to_micros, between) if between else (-(2**62), 2**62)
     unset = project if general else ""
+    names = projects.names_as_list(connection, user, project)
     rows = connection.execute(
         f"""SELECT {COLUMNS} FROM memories WHERE n IN (
             SELECT n FROM {NOTES} AND type {IN_LIST} AND created_at BETWEEN ? AND ?
-            AND (? IS NULL OR coalesce(project, ?) = ?) ORDER BY {order} LIMIT ?
+            AND (? IS NULL OR coalesce(project, ?) {IN_LIST}) ORDER BY {order} LIMIT ?
         ) AND trusted ORDER BY {order}""",
-        (user, to_json(list(types)), start, end, project, unset, project, limit),
+        (user, to_json(list(types)), start, end, project, unset, names, limit),
     )
     return list(map(to_memory, rows))
 

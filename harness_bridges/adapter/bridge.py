@@ -2,12 +2,14 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from rlm_memory.env import projects
 from rlm_memory.env.context.assembly import LineBudget
 from rlm_memory.env.lifecycle import liveness
 from rlm_memory.env.lines import quote
@@ -31,6 +33,8 @@ HOST_CAP = 10_000
 
 
 _LAST_TURNS, _WIDTH = 6, 400
+# How long after a bridge is made its prompts wait for the embedder. OpenClaw's plugin allows 10.
+_WARMING_SECONDS = 8.0
 
 
 @dataclass
@@ -44,18 +48,19 @@ class Injection:
     fast: bool
     text: str = ""
 
-    @property
+    @cached_property
     def project(self) -> str:
         """Outside any project it is empty, which admits only the memories that have none."""
-        return self.conversation.project or ""
+        return projects.enter(self.store, self.conversation.folder, wait=False) or ""
 
     def add_recovery(self, died: "Recovery") -> None:
         """What a session that died was doing. It may take a third of the room."""
         left = [*([died.state] if died.state else []), *died.turns[-_LAST_TURNS:]]
         block, shown = LineBudget(self._budget // 3, self.room // 3, exact=not self.fast), []
+        here = (*projects.names_of(self.store, self.project), None)
         for memory in left:
             own = memory.session_id == died.session_id
-            allowed = own and memory.trusted and memory.project in (self.project, None)
+            allowed = own and memory.trusted and memory.project in here
             line = quote(memory, _WIDTH, "from a session that ended abruptly")
             if allowed and memory.id not in self.state.shown and block.add(line):
                 shown.append(memory.id)
@@ -118,6 +123,7 @@ class Bridge:
         self._read_only, self._prefix, self._max_chars = read_only, prefix, max_chars
         self._extractions: list[threading.Thread] = []
         self._service: BackgroundService | None = None
+        self._warm_by = time.monotonic() + _WARMING_SECONDS
         if resident:
             from rlm_memory.harness_bridges import background
 
@@ -146,7 +152,7 @@ class Bridge:
         return Toolbox(self.store, read_only=self._read_only, prefix=self._prefix)
 
     def wait_until_warm(self) -> None:
-        """Until then, a resident bridge recalls by keyword and does not keep a turn waiting."""
+        """Until the embedder has loaded. A prompt waits only 8 seconds, then goes by keyword."""
         if self._service:
             self._service.warm.wait()
 
@@ -160,7 +166,7 @@ class Bridge:
         def fill(into: Injection) -> None:
             if into.state.started:
                 liveness.heartbeat(
-                    self.store, conversation.session_id, project=conversation.project, pid=self._pid
+                    self.store, conversation.session_id, project=into.project, pid=self._pid
                 )
             if text.strip():
                 into.add_context(text)
@@ -271,11 +277,16 @@ class Bridge:
             if _switched_off() or Consent.load(self._settings).excludes(conversation):
                 return ""
             room = self._max_chars if self._settings.bridges.inject else 0
-            fast = not (self._service and self._service.warm.is_set())
+            fast = not self._is_warm(wait=hook == "prompt" and room > 0)
             with editing_state(self._settings, conversation.session_id) as state:
                 fill(into := Injection(self.store, conversation, state, room, fast))
             return into.text
         return ""
+
+    def _is_warm(self, *, wait: bool) -> bool:
+        """A bridge made for one request gets its only prompt while the embedder is loading."""
+        patience = max(0.0, self._warm_by - time.monotonic()) if wait else 0.0
+        return self._service is not None and self._service.warm.wait(patience)
 
     @contextmanager
     def _guarded(self, hook: str) -> Iterator[None]:

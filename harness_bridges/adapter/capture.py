@@ -19,6 +19,7 @@ from rlm_memory.env.importing.shapes import (
     without_elements,
 )
 from rlm_memory.env.lines import cut_middle
+from rlm_memory.env.projects import enter
 from rlm_memory.env.records import MAX_CONTENT
 from rlm_memory.env.redaction import redact
 from rlm_memory.harness_bridges.adapter.consent import Consent
@@ -39,8 +40,9 @@ def capture(store: MemoryStore, conversation: Conversation, turns: Iterable[Turn
         skip_origins(store, (turn["origin"] for turn in new))
         return
     allowed = [turn for turn in new if _allowed(consent, turn)]
+    scope = {"session_id": conversation.session_id, "project": enter(store, conversation.folder)}
     for start in range(0, len(allowed), _BATCH):
-        records = [_record(store, conversation, turn) for turn in allowed[start : start + _BATCH]]
+        records = [_record(store, scope, turn) for turn in allowed[start : start + _BATCH]]
         with store.transaction("capture") as writer:
             writer.add_many(records)
 
@@ -54,7 +56,7 @@ def _allowed(consent: Consent, turn: Turn) -> bool:
     return not consent.excludes(Conversation("", folder))
 
 
-def _record(store: MemoryStore, conversation: Conversation, turn: Turn) -> dict[str, Any]:
+def _record(store: MemoryStore, scope: dict[str, Any], turn: Turn) -> dict[str, Any]:
     text, tool = turn["content"], turn["role"] == "tool"
     limit = store.settings.bridges.tool_result_chars if tool else MAX_CONTENT
     if len(text) > limit + 2 * _MARGIN:
@@ -62,7 +64,6 @@ def _record(store: MemoryStore, conversation: Conversation, turn: Turn) -> dict[
         content = cut_middle(f"{redact(text[:ends])}\n{redact(text[-ends:])}", limit, len(text))
     else:
         content = cut_middle(redact(text), limit)
-    scope = {"session_id": conversation.session_id, "project": conversation.project}
     return {**scope, **turn, "content": content}
 
 

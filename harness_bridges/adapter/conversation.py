@@ -20,7 +20,7 @@ _KEPT_SECONDS = 30 * 24 * 3600
 
 @dataclass(frozen=True)
 class Conversation:
-    """`folder` is where the agent works. Its git root, if it has one, is the project."""
+    """`folder` is where the agent works. Its git root, or else the folder, is the project."""
 
     session_id: str
     folder: str | os.PathLike[str] | None = None

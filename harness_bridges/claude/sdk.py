@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, McpSdkServerConfig
 
+from rlm_memory.env.projects import enter
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges import failures
 from rlm_memory.harness_bridges.adapter import Bridge
@@ -44,20 +45,20 @@ class ClaudeMemory:
         base = base or ClaudeAgentOptions()
         if not isinstance(base.mcp_servers, dict):
             raise InputError("mcp_servers must be a dict, and not a path, for ours to join it")
-        project: str | None = None
+        folder: str | None = None
 
         async def hook(event: Any, tool_use_id: str | None, context: Any) -> Any:
-            nonlocal project
+            nonlocal folder
             identity = {key: event.get(key) for key in ("session_id", "transcript_path", "cwd")}
             self._latest[event["session_id"]] = identity
-            project = events.conversation_of(event).project
+            folder = event.get("cwd")
             return await asyncio.to_thread(self._handle, event)
 
         hooks = cast(dict[Any, list[HookMatcher]], dict(base.hooks or {}))
         for name in events.EVENTS:
             hooks[name] = [*hooks.get(name, []), HookMatcher(hooks=[hook])]
         toolbox = self._bridge.tools
-        server = make_server(lambda _: toolbox, lambda: project)
+        server = make_server(lambda _: toolbox, lambda: enter(toolbox.store, folder, wait=False))
         ours = McpSdkServerConfig(type="sdk", name=OUR_NAME, instance=server)
         names = [f"mcp__{OUR_NAME}__{tool.name}" for tool in toolbox.tools]
         return replace(

@@ -40,9 +40,18 @@ def settings_from(args: Namespace, **overrides: Any) -> "Settings":
 
 
 def open_store(args: Namespace, **overrides: Any) -> "MemoryStore":
+    """Also turns a folder given to `--project`, such as `.`, into its project."""
     from rlm_memory import MemoryStore
 
-    return MemoryStore(settings=settings_from(args, **overrides))
+    store = MemoryStore(settings=settings_from(args, **overrides))
+    if given := getattr(args, "project", None):
+        from rlm_memory.env.projects import from_argument
+
+        if isinstance(given, str):
+            args.project = from_argument(store, given)
+        else:
+            args.project = [from_argument(store, each) for each in given]
+    return store
 
 
 def add_repl_options(parser: ArgumentParser, named: str) -> None:

@@ -9,6 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, AgentState, ModelReques
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
+from rlm_memory.env.projects import enter
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
 from rlm_memory.harness_bridges.adapter.bridge import HOST_CAP
 from rlm_memory.harness_bridges.langgraph.tools import memory_tools, thread_id
@@ -43,11 +44,11 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         read_only: bool = False,
         folder: str | os.PathLike[str] | None = None,
     ) -> None:
-        """`folder` is where the agent works, if its git root should be the project."""
+        """`folder` is where the agent works, if its memories should belong to a project."""
         super().__init__()
         self._folder = folder
         self._bridge = Bridge(store, host="langgraph", read_only=read_only, max_chars=HOST_CAP // 2)
-        self.tools = memory_tools(self._bridge.tools, project=Conversation("", folder).project)
+        self.tools = memory_tools(self._bridge.tools, project=enter(store, folder))
 
     def __enter__(self) -> Self:
         return self

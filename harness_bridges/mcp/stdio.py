@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from importlib import import_module
 from typing import Any, NoReturn, TextIO
 
-from rlm_memory.env.projects import project_of
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.mcp.handshake import EarlyReplies
 from rlm_memory.harness_bridges.tools.catalogue import offered
@@ -55,10 +54,16 @@ def _hand_over(streams: Any, pool: ToolboxPool, user: str, read_only: bool) -> N
     import anyio
     from mcp.server.stdio import stdio_server
 
+    from rlm_memory.env.projects import enter, project_of
     from rlm_memory.harness_bridges.mcp.server import make_server
 
-    project = project_of(os.curdir)
-    server = make_server(lambda _: pool.toolbox(user, read_only), lambda: project)
+    def project() -> str | None:
+        # Desktop clients start their servers in the home folder, whatever the user works on.
+        if project_of(os.curdir) == os.path.realpath(os.path.expanduser("~")):
+            return None
+        return enter(pool.toolbox(user, read_only).store, os.curdir, wait=False)
+
+    server = make_server(lambda _: pool.toolbox(user, read_only), project)
 
     async def run() -> None:
         async with stdio_server(anyio.wrap_file(streams), anyio.wrap_file(streams)) as (

@@ -22,6 +22,7 @@ from rlm_memory.env.capturing import is_new, skip_origins
 from rlm_memory.env.importing.formats.openclaw import turns
 from rlm_memory.env.importing.items import digest
 from rlm_memory.env.importing.shapes import as_dict, as_list, as_text, as_time
+from rlm_memory.env.projects import enter
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges import failures
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
@@ -107,7 +108,7 @@ class _PluginServer:
                     as_text(request.get("name")),
                     request.get("arguments"),
                     session=session,
-                    project=conversation.project,
+                    project=enter(bridge.store, conversation.folder, wait=False),
                     cancel=cancel,
                 )
                 return {"text": result.text, "ok": result.ok}

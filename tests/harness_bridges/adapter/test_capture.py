@@ -125,7 +125,7 @@ def test_an_excluded_project_gets_no_capture_and_no_injection(bridge, store, cli
     cli("--user", "ada", "capture", "include", tmp_path / "secret")
     bridge.turn_end(there, chat("private", "now allowed"))
     assert {m.content: m.project for m in store.recall(type="episode")} == {
-        "public": None,
+        "public": str(tmp_path / "secret-santa"),
         "now allowed": str(tmp_path / "secret"),
     }
 
