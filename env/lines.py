@@ -1,7 +1,7 @@
-"""A memory as one line of text: for injected context, for a tool's result and for the shell.
+"""A memory as text: for injected context, for a tool's result and for the shell.
 
-It takes one line so that its text cannot pose as another memory. Injected lines stand inside a
-marker that no stored text can close.
+Its text cannot pose as another memory, as a rule because it takes one line. Injected lines stand
+inside a marker that no stored text can close.
 """
 
 import re
@@ -16,9 +16,10 @@ CLOSING = "</recalled-memory>"
 # Any closing tag, since a host may wrap the block in tags of its own; and our opening one.
 _TAG = re.compile(r"<(?=[\s\u200b-\u200f\u2060\ufeff]*(?:/|recalled|relevant-mem|system))", re.I)
 _HEADED = re.compile(r"(?m)^(#.*)\n- ")
+_ENTRY_START = re.compile(r"[^\w\[]*\[[^\]]{1,200}\]\W{0,5}\d{4}-\d\d-\d\d")
 _LONGEST_LABEL = 40
 _QUOTED = "{m.id} {m.valid_from:%Y-%m-%d} {short_kind}{marks}"
-_LISTED = "[{m.id}] {m.created_at:%Y-%m-%d} {short_kind}{warning}{marks}:"
+_LISTED = "[{m.id}] {m.created_at:%Y-%m-%d} {short_kind}{warning}{marks}"
 _PLAIN = "{m.id}  {m.created_at:%Y-%m-%d}  {kind}{marks}:"
 
 
@@ -38,10 +39,16 @@ def quote(memory: Memory, width: int, reason: str = "", text: str = "") -> str:
     return _TAG.sub("&lt;", f"- [{_flat(_heading(memory, _QUOTED) + why)}] {body}")
 
 
-def tool_line(memory: Memory, width: int) -> str:
-    """`[id] date kind: text` in at most `width` characters. A hit shows its matching passage."""
+def tool_entry(memory: Memory, width: int, labels: str = "") -> str:
+    """`[id] date kind: text` in at most `width` characters. A hit shows its matching passage.
+
+    The text keeps its lines, as code needs, and any that looks like an entry's start is quoted.
+    """
     text = memory.passage if isinstance(memory, Hit) and memory.passage else memory.content
-    whole = _flat(f"{_heading(memory, _LISTED)} {text[: 4 * width]}")
+    lines = text[: 4 * width].rstrip().lstrip("\r\n").splitlines()
+    body = "\n".join(f"> {line}" if _ENTRY_START.match(line) else line for line in lines)
+    gap = "\n" if lines[1:] else " "
+    whole = f"{_flat(_heading(memory, _LISTED))}{labels}:{gap}{body}"
     if len(whole) <= width and len(text) == len(memory.content) <= 4 * width:
         return whole
     tail = f"… ({len(memory.content):,} characters in all)"

@@ -1,6 +1,7 @@
 """The tools as an MCP server. The SDK speaks both protocol revisions."""
 
 import asyncio
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,6 +20,8 @@ from rlm_memory.harness_bridges.tools.catalogue import instructions
 Context = ServerRequestContext[Any, Any]
 
 _REPORT_SECONDS, _HEARTBEAT_SECONDS = 0.1, 5.0
+# Given structured content, these show their model its escaped JSON in place of the text, or both.
+_TEXT_ONLY_CLIENTS = ("claude-code", "codex", "openclaw")
 
 
 def make_server(
@@ -43,8 +46,14 @@ def make_server(
     ) -> types.CallToolResult:
         toolbox = await opened(context)
         result = await _reporting(context, toolbox, asked, project())
-        text = result.text.encode(errors="replace").decode()
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=not result.ok)
+        data = result.data or {"error": result.text}
+        return types.CallToolResult(
+            content=[types.TextContent(text=_encodable(result.text))],
+            structured_content=None
+            if _hides_text(context)
+            else json.loads(_encodable(json.dumps(data, ensure_ascii=False))),
+            is_error=not result.ok,
+        )
 
     return Server(
         NAME,
@@ -53,6 +62,15 @@ def make_server(
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
+
+
+def _hides_text(context: Context) -> bool:
+    client = context.session.client_params
+    return client is not None and client.client_info.name.lower().startswith(_TEXT_ONLY_CLIENTS)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 async def _reporting(

@@ -1,18 +1,23 @@
-"""The tools, and the text that they return. A model reads their docstrings and annotations."""
+"""The tools. A model reads their docstrings and annotations."""
 
-import json
-from collections.abc import Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rlm_memory.env.lines import cut_middle, tool_line, trust_warning
+from rlm_memory.env import projects
+from rlm_memory.env.kinds import is_open
+from rlm_memory.env.lines import cut_middle
+from rlm_memory.env.redaction import redact
+from rlm_memory.env.trust import untrusted_source
 from rlm_memory.errors import InputError, NotFoundError
+from rlm_memory.harness_bridges.tools.results import RESULT_CHARS, in_full, listing
 from rlm_memory.harness_bridges.tools.tool import Call, ToolResult
-from rlm_memory.memory import TYPES, Memory
+from rlm_memory.memory import DERIVED_FROM, TYPES, Memory
 
 if TYPE_CHECKING:
     from rlm_memory.subcalls.trace import Event
 
 _ABOUT_THE_USER = ("preference", "relationship")
+_MOST_CITED = 100
 
 Id = Annotated[str, "A memory's id."]
 Count = Annotated[int, "How many to return.", {"minimum": 1, "maximum": 50}]
@@ -20,6 +25,9 @@ TypeFilter = Annotated[str | None, f"Only this type: {', '.join(TYPES)}."]
 Since = Annotated[str | None, "Only from this ISO date or time on."]
 Until = Annotated[str | None, "Only up to and including this ISO date or time."]
 Tags = Annotated[list[str] | None, "Short labels."]
+Project = Annotated[
+    str | None, "Only this project, by its folder's name. By default all, the current one first."
+]
 Importance = Annotated[
     float | None,
     "0.8 and up: should shape all future work. 0.4 to 0.8: may matter again. Below: passing.",
@@ -35,7 +43,9 @@ def memory_repl(
     ] = None,
 ) -> ToolResult:
     result = call.repls.run(code, repl, call.session, call.cancel, call.progress)
-    return ToolResult(result.text(), result.ok)
+    cited = list(dict.fromkeys(id for kept in result.buffer for id in kept["ids"]))
+    data = {"status": result.status, "text": result.text(), "ids": cited[:_MOST_CITED]}
+    return ToolResult(result.text(), result.ok, data)
 
 
 def memory_search(
@@ -45,11 +55,20 @@ def memory_search(
     type: TypeFilter = None,
     since: Since = None,
     until: Until = None,
+    project: Project = None,
 ) -> ToolResult:
     """Search long-term memory (past conversations, facts, decisions) by meaning and keyword.
     Gives only the best matches: to count, compare or list everything, use the REPL tool."""
-    hits = call.store.search(query, top_k, type=type, since=since, until=until)
-    return ToolResult(_listing(hits) or "Nothing matches. Try other words or fewer filters.")
+    filters: dict[str, Any] = {"type": type, "since": since, "until": until, "touch": False}
+    chosen, here = _chosen(call, project), _here(call)
+    hits = call.store.search(query, top_k, project=chosen, **filters)
+    if not chosen and (others := [hit for hit in hits if here and hit.project not in here]):
+        own = call.store.search(query, top_k, project=here, **filters)
+        # Search by meaning fills every place, so some are kept for better matches elsewhere.
+        others = others[: max(top_k // 3, top_k - len(own))]
+        hits = own[: top_k - len(others)] + others
+    call.store.touch(hit.id for hit in hits)
+    return listing(hits, here, "" if hits else "Nothing matches. Try other words or fewer filters.")
 
 
 def memory_recall(
@@ -61,6 +80,7 @@ def memory_recall(
     until: Until = None,
     min_importance: Annotated[float | None, "From 0 to 1."] = None,
     limit: Count = 10,
+    project: Project = None,
 ) -> ToolResult:
     """List memories by filter, newest first, such as all preferences or last week's decisions."""
     filters: dict[str, Any] = {
@@ -69,13 +89,18 @@ def memory_recall(
         "session_id": session_id,
         "since": since,
         "until": until,
+        "min_importance": min_importance,
     }
-    found = call.store.recall(limit, order="newest", min_importance=min_importance, **filters)
-    text = _listing(found) or "No memory passes these filters."
-    if len(found) == limit:
-        total = call.store.count(min_importance=min_importance, **filters)
-        text += f"\n[the newest {limit} of {total:,}]" * (total > limit)
-    return ToolResult(text)
+    chosen, here = _chosen(call, project), _here(call)
+    found = call.store.recall(limit, project=chosen or here or None, **filters)
+    if here and not chosen and len(found) < limit:
+        others = [m for m in call.store.recall(limit, **filters) if m.project not in here]
+        found = [*found, *others][:limit]
+    note = "" if found else "No memory passes these filters."
+    if len(found) == limit and (total := call.store.count(project=chosen, **filters)) > limit:
+        order = ", this project's first" * bool(here and not chosen)
+        note = f"[the newest {limit} of {total:,}{order}]"
+    return listing(found, here, note)
 
 
 def memory_get(
@@ -89,7 +114,7 @@ def memory_get(
     """Read one memory in full, with its fields."""
     memory = _current(call, id)
     call.store.touch([memory.id])
-    return ToolResult(_in_full(memory, offset, call.store.around(memory.id, around)))
+    return in_full(memory, offset, call.store.around(memory.id, around), _here(call))
 
 
 def memory_store(
@@ -104,15 +129,31 @@ def memory_store(
     general: Annotated[
         bool | None, "Whether it holds in every project. By default, preferences and people do."
     ] = None,
+    project: Annotated[str | None, "The project that it is about, if not the current one."] = None,
 ) -> ToolResult:
     """Save something that will matter in later conversations: a decision and its reason, a
     preference, a lesson, a promise. If it changes an earlier memory, update that one instead."""
     everywhere = type in _ABOUT_THE_USER if general is None else general
-    project = None if everywhere else call.project
-    memory = call.store.add(
-        content, type=type, importance=importance, tags=tags, key=key, project=project
-    )
-    return ToolResult(f"Stored as {memory.id} ({memory.type}, importance {memory.importance:g}).")
+    try:
+        chosen = _chosen(call, project)
+    except NotFoundError:
+        chosen = project
+    content = redact(content)
+    source = untrusted_source(call.store, content)
+    with call.store.transaction("add") as writer:
+        memory = writer.add(
+            content,
+            type=type,
+            importance=importance,
+            tags=tags or None,
+            key=key,
+            project=None if general else chosen or (None if everywhere else call.project),
+            trusted=False if source else None,
+        )
+        if source and source != memory.id:
+            writer.link(memory.id, DERIVED_FROM, source)
+    said = f"Stored as {memory.id} ({memory.type}, importance {memory.importance:g})."
+    return _written(said, memory, source)
 
 
 def memory_update(
@@ -121,19 +162,34 @@ def memory_update(
     content: Annotated[str | None, "The whole new text."] = None,
     importance: Importance = None,
     tags: Tags = None,
+    done: Annotated[bool | None, "True closes a commitment that has been met."] = None,
 ) -> ToolResult:
-    """Correct a memory that is wrong or out of date. Its earlier version stays in its history."""
-    if content is None and importance is None and tags is None:
-        raise InputError("give the new content, importance or tags")
-    memory = call.store.update(_current(call, id).id, content, importance=importance, tags=tags)
-    return ToolResult(f"Updated {memory.id} to version {memory.version}.")
+    """Correct a memory that is wrong or out of date, or close a commitment. Its earlier version
+    stays in its history."""
+    old = _current(call, id)
+    fields: dict[str, Any] = {"importance": importance, "tags": tags}
+    if done and old.type != "commitment":
+        raise InputError(f"done is for commitments, and {old.id} is of the type {old.type}")
+    if done is not None and old.type == "commitment" and done == is_open(old):
+        fields["metadata"] = old.metadata | {"status": "done" if done else "open"}
+    if content is not None or importance is not None or done:
+        fields["tags"] = tags or None  # An empty list clears them only when it is all that is sent.
+    elif tags is None and "metadata" not in fields:
+        raise InputError("give the new content, importance, tags or done")
+    content = content and redact(content)
+    source = untrusted_source(call.store, content) if content and old.trusted else None
+    with call.store.transaction("update") as writer:
+        memory = writer.update(old.id, content, trusted=False if source else None, **fields)
+        if source:
+            writer.link(memory.id, DERIVED_FROM, source)
+    return _written(f"Updated {memory.id} to version {memory.version}.", memory, source)
 
 
 def memory_forget(call: Call, id: Id) -> ToolResult:
     """Take a memory, and what was derived from it, out of use. The user can restore it."""
     if not call.store.forget(_bare(id)):
         raise _missing(id)
-    return ToolResult(f"Forgot {_bare(id)}.")
+    return ToolResult(f"Forgot {_bare(id)}.", data={"id": _bare(id), "status": "forgotten"})
 
 
 def memory_ask(
@@ -150,7 +206,29 @@ def memory_ask(
         question, store=call.store, read_only=True, on_event=report, cancel=call.cancel
     )
     failed = answer.stop_reason in ("cancelled", "model_error")
-    return ToolResult(cut_middle(answer.text(), RESULT_CHARS), not failed)
+    text = cut_middle(answer.text(), RESULT_CHARS)
+    return ToolResult(text, not failed, {"text": text, "stop_reason": answer.stop_reason})
+
+
+def _here(call: Call) -> list[str | None]:
+    """What the `project` of this project's and the general memories may be. Empty outside one."""
+    return [*projects.names_of(call.store, call.project), None] if call.project else []
+
+
+def _chosen(call: Call, project: str | None) -> str | None:
+    """The project that the model named, if it named one."""
+    if project is None or project in ("all", "*"):
+        return None
+    if call.project and project in (".", "current", call.project, PurePath(call.project).name):
+        return call.project
+    return projects.find(call.store, project)
+
+
+def _written(said: str, memory: Memory, source: str | None) -> ToolResult:
+    if source:
+        said += f" It repeats the untrusted {source}, so it is untrusted too, and never injected."
+    fields = ("id", "version", "type", "importance", "project", "trusted")
+    return ToolResult(said, data={name: getattr(memory, name) for name in fields})
 
 
 def _current(call: Call, id: str) -> Memory:
@@ -166,30 +244,3 @@ def _bare(id: str) -> str:
 
 def _missing(id: str) -> NotFoundError:
     return NotFoundError(f"there is no current memory {id!r:.80}. Search to find its id.")
-
-
-# The tightest cap that a known host puts on a tool's result.
-RESULT_CHARS = 10_000
-_LONGEST_LINE = 1200
-_FIELDS = (
-    *("key", "type", "importance", "tags", "project", "session_id", "speaker", "role"),
-    *("source", "created_at", "version", "metadata"),
-)
-
-
-def _listing(memories: Sequence[Memory], room: int = RESULT_CHARS - 100) -> str:
-    """A line for each, with the room shared out between them."""
-    each = min(_LONGEST_LINE, room // max(len(memories), 1) - 1)
-    return "\n".join(tool_line(memory, each) for memory in memories)
-
-
-def _in_full(memory: Memory, offset: int, neighbours: Sequence[Memory]) -> str:
-    """Its fields, a page of its text, and the turns around it."""
-    values = memory.to_dict()
-    fields = {name: values[name] for name in _FIELDS if values[name] not in (None, [], {})}
-    about = cut_middle(json.dumps(fields, ensure_ascii=False), 1500)
-    head = f"[{memory.id}]{trust_warning(memory)} {about}\n"
-    beside = f"\n\nIn order:\n{_listing(neighbours, 5000)}" if len(neighbours) > 1 else ""
-    end = offset + RESULT_CHARS - len(head) - len(beside) - 100
-    more = f"\n[{len(memory.content):,} characters in all; go on with offset={end}]"
-    return head + memory.content[offset:end] + more * (end < len(memory.content)) + beside

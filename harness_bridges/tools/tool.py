@@ -2,10 +2,12 @@
 
 import inspect
 import json
+import math
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
 from rlm_memory.errors import InputError, suggest
@@ -21,6 +23,7 @@ _TYPES: dict[Any, dict[str, Any]] = {
     bool: {"type": "boolean"},
     list[str]: {"type": "array", "items": {"type": "string"}},
 }
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,11 @@ class Call:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """`text` is for the model, also when the call failed."""
+    """`text` is for the model, also when the call failed. `data` is the same for a program."""
 
     text: str
     ok: bool = True
+    data: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return self.text
@@ -60,11 +64,15 @@ class Tool:
         return {"name": self.name, "description": self.description, key: deepcopy(self.parameters)}
 
     def checked(self, arguments: Mapping[str, Any] | str | None) -> dict[str, Any]:
-        """The arguments, from a mapping or JSON text. Models send null for what they leave out."""
+        """The arguments, from a mapping or JSON text, as the model meant them."""
         from jsonschema import Draft202012Validator
 
-        given = {name: value for name, value in _mapping(arguments).items() if value is not None}
-        known = self.parameters["properties"]
+        known, given = self.parameters["properties"], {}
+        for name, sent in _mapping(arguments).items():
+            value = _as_type(sent, known.get(name, {}).get("type"))
+            optional = name not in self.parameters["required"]
+            if not (value is None or (optional and _is_empty(value, known.get(name, {})))):
+                given[name] = value
         for name in given:
             if name not in known:
                 raise InputError(f"there is no argument {name!r:.80}. {suggest(str(name), known)}")
@@ -95,6 +103,31 @@ def declare(
     }
     about = description or " ".join((function.__doc__ or "").split())
     return Tool(prefix + function.__name__, about, parameters, writes, function)
+
+
+def _as_type(value: Any, kind: str | None) -> Any:
+    """Models send "5" for 5, and the reverse. What fits no reading is left as it is."""
+    if kind == "string" and type(value) in (int, float):
+        return str(value)
+    if kind == "array" and isinstance(value, str | list) and not _is_empty(value, {}):
+        from rlm_memory.env.importing.columns import as_words
+
+        return as_words(value.strip() if isinstance(value, str) else value)
+    if kind == "boolean" and isinstance(value, str | int):
+        return _FLAGS.get(str(value).strip().lower(), value)
+    if kind in ("integer", "number") and isinstance(value, str):
+        with suppress(ValueError):
+            return number if math.isfinite(number := float(value)) else value
+    return value
+
+
+def _is_empty(value: Any, schema: Mapping[str, Any]) -> bool:
+    """Whether it is what models send for an argument that they leave out."""
+    if isinstance(value, str):
+        return value.strip() in ("", "null", "None", "undefined")
+    if value == []:
+        return schema.get("type") != "array"
+    return bool(value == {} or (value == 0 and schema.get("minimum", 0) > 0))
 
 
 def _mapping(arguments: object) -> Mapping[str, Any]:

@@ -72,8 +72,8 @@ class Toolbox:
     ) -> ToolResult:
         """Run a tool with the model's arguments, a mapping or JSON text. Never raises.
 
-        Each `session` has REPL variables of its own. `project` is recorded on what is stored.
-        `progress` may be called from any thread.
+        Each `session` has REPL variables of its own. `project` is recorded on what is stored, and
+        its memories are listed first. `progress` may be called from any thread.
         """
         cancel = cancel or threading.Event()
         self._running.append(name)

@@ -1,0 +1,50 @@
+"""Finds the untrusted row that a model's note was copied from, so that copying gains no trust.
+
+It goes by shared wording, so it misses a paraphrase, and a tool's result that is not yet stored.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rlm_memory.env.terms import fold
+
+if TYPE_CHECKING:
+    from rlm_memory.env.store import Store
+
+_RUN, _FEWEST = 7, 4
+"""Words in a row that make a copy; and that do so if they are all that one side says."""
+_CANDIDATES = 5
+_PASSAGE, _MOST_PASSAGES = 40, 50
+_WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+"
+
+
+def untrusted_source(store: "Store", text: str) -> str | None:
+    """The id of an untrusted memory whose wording `text` repeats, unless the user said it too."""
+    words = _words(text)
+    # A search reads only so many words, so a long note is looked for a passage at a time.
+    for start in range(0, len(words), _PASSAGE)[:_MOST_PASSAGES]:
+        passage = words[max(0, start - _RUN) : start + _PASSAGE]
+        for id, shared in _copies(store, passage, trusted=False):
+            said = (runs for _, runs in _copies(store, passage, trusted=True, role="user"))
+            if shared.difference(*said):
+                return id
+    return None
+
+
+def _copies(store: "Store", words: list[str], **filters: Any) -> Iterator[tuple[str, set[str]]]:
+    """The memories that share runs of `words`, each with those runs."""
+    if len(words) < _FEWEST:
+        return
+    query = re.sub(r"(?<=[\u3040-\u9fff]) ", "", " ".join(words))
+    options: dict[str, Any] = {"semantic": False, "explain": False, "touch": False}
+    for hit in store.search(query, _CANDIDATES, **options, **filters):
+        theirs = _words(hit.content)
+        size, spelt = min(_RUN, len(words), len(theirs)), f" {' '.join(theirs)} "
+        runs = (" ".join(words[at : at + size]) for at in range(len(words) - size + 1))
+        if size >= _FEWEST and (shared := {run for run in runs if f" {run} " in spelt}):
+            yield hit.id, shared
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(_WORD, fold(text))
