@@ -1,19 +1,29 @@
-"""The one operation that erases: a memory, a session or a user, with all that came of it."""
+"""The one operation that erases.
 
-import shutil
-from collections.abc import Callable
+One transaction deletes the rows and records a job. The job then clears every file that may still
+hold their text. Any process can resume it, at any step, and it ends only when all are done.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+from rlm_memory.env import access_tokens, backups
 from rlm_memory.env.records import checked_text
-from rlm_memory.env.sql import administration, erasure, memories, sessions
+from rlm_memory.env.search.notices import say_once
+from rlm_memory.env.selection import Finder, Selection, Subject, to_purge
+from rlm_memory.env.sql import administration, erasure, heartbeats, memories
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.home import user_path
-
-if TYPE_CHECKING:
-    from rlm_memory.env.store import Store
+from rlm_memory.env.sql.erasure import PurgeJob, Scope
+from rlm_memory.env.store import Store
+from rlm_memory.env.writer import Writer
+from rlm_memory.errors import InputError, NotFoundError, StoreError
+from rlm_memory.files import remove_folder
+from rlm_memory.home import user_hash, user_path
+from rlm_memory.memory import DERIVED_FROM
 
 
 @dataclass(frozen=True)
@@ -22,56 +32,187 @@ class Purged:
 
     memories: int
     backups: list[Path]
+    selection: Selection
+    dry_run: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"selection": self.selection.to_dict()}
+
+
+@dataclass(frozen=True)
+class PurgeRequest:
+    id: str | None
+    about: str | None
+    scope: Scope
+    everything: bool
+
+    def __post_init__(self) -> None:
+        described = self.about is not None or bool(self.scope.conditions())
+        if [self.id is not None, described, self.everything].count(True) != 1:
+            raise InputError(
+                "say what to purge: a memory's id, or everything=True, or any of about, "
+                "session_id, project and before"
+            )
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(ascii(self).encode()).hexdigest()[:16]
 
 
 def purge(
-    store: "Store",
-    id: str | None,
-    session_id: str | None,
-    everything: bool,
+    store: Store,
+    request: PurgeRequest,
+    *,
+    dry_run: bool,
+    expected: Iterable[str] | None,
+    resumed: list[PurgeJob],
     stop_repls: Callable[[], object],
 ) -> Purged:
-    if [id is not None, session_id is not None, everything].count(True) != 1:
-        raise InputError("say what to purge: one of a memory's id, session_id, or everything=True")
-    user = store.settings.user
-    with store.transaction("purge") as writer:
-        connection = writer.connection
-        ids = erasure.with_derived(connection, user, _chosen(connection, user, id, session_id))
-        for each in [] if everything else ids:
-            writer.reinstate_sources(each)
-        writer.flush()
-        writer.change()
-        numbers = erasure.erase_memories(connection, user, ids)
-        if session_id is not None:
-            erasure.erase_session(connection, user, session_id)
-        if everything:
-            erasure.erase_user(connection, user)
-        erasure.finish(connection, user, store.clock())
-        known = administration.known_backups(connection)
-    stop_repls()
-    drop_folder(user_path(store.settings))
+    """`resumed` holds the jobs that this store has finished for others, as it does on opening."""
+    user, select = store.settings.user, _selector(store.settings.user, request)
+    with store.db.reading() as connection:
+        selection, waiting = select(connection), erasure.unfinished(connection)
+        found = bool(selection.ids or selection.titles or _empties(connection, user, request, []))
+    key = (user_hash(user), request.digest)
+    earlier = [job for job in resumed + waiting if (job.owner, job.request) == key]
+    if not (found or earlier):
+        _refuse_if_named(request)
+    count = len(selection.ids)
+    if not dry_run and (found or request.everything):
+        with store.transaction("purge") as writer:
+            selection = select(writer.connection)
+            selection.check_within(expected)
+            if request.everything:
+                access_tokens.revoke(store.settings)
+            _erase(writer, request, selection)
+            count = len(selection.ids)
+            erasure.save_job(
+                writer.connection, PurgeJob(key[0], os.urandom(8).hex(), key[1], count, 0)
+            )
+        finish(store, wait=True, first=stop_repls)
+    elif not dry_run:  # A retry: the rows went the first time.
+        count = sum(job.memories for job in earlier)
+        finish(store, wait=True)
+    if not dry_run:
+        resumed.clear()
+    return Purged(count, backups.known_backups(store.db, store.settings), selection, dry_run)
+
+
+def finish(store: Store, *, wait: bool, first: Callable[[], object] = list) -> list[PurgeJob]:
+    """Do what is left of every user's purges, and return them.
+
+    Without `wait`, it leaves them to a process that is at it, and waits for no reader or writer.
+    """
     try:
-        store.searcher.purge(numbers)
-    finally:
+        first()
+        with backups.administering(store.settings, wait=wait) as alone:
+            if not alone:
+                return []
+            with store.db.writing(casual=not wait) as connection:
+                jobs = erasure.unfinished(connection)
+            backups.settle_drafts(store.db, store.settings)
+            _clear_files(store, jobs, backups.READER_SECONDS if wait else 0)
+            return jobs
+    except (StoreError, OSError) as error:
+        raise StoreError(
+            f"a purge is unfinished: its memories are gone, but files may still hold their text "
+            f"({error}). Repeating it finishes it, and so does the next opening of the store"
+        ) from error
+
+
+def resume(store: Store) -> list[PurgeJob]:
+    """Finish what was cut short, if that takes no waiting. It warns, and never fails."""
+    try:
+        return finish(store, wait=False)
+    except StoreError as error:
+        with store.db.reading() as connection:
+            if erasure.unfinished(connection):
+                say_once(store.settings, "purge", str(error))
+        return []
+
+
+def _clear_files(store: Store, jobs: list[PurgeJob], reader_seconds: float) -> None:
+    def drop_user_folders() -> None:
+        for owner in {job.owner for job in jobs if not job.steps_done}:
+            remove_folder(user_path(store.settings).with_name(owner))
+
+    def clear_derived_files() -> None:
+        drop_user_folders()  # First, since it needs no space and may free some.
+        store.searcher.purge(())
+        drop_user_folders()  # Again, since until now a search could cache the old vectors there.
+
+    def rewrite_database() -> None:
         administration.rewrite(store.db)
-    return Purged(len(numbers), known)
+
+    steps: list[Callable[[], None]] = [clear_derived_files, rewrite_database]
+    for number, step in enumerate(steps, 1):
+        if due := [job for job in jobs if job.steps_done < number]:
+            step()
+            with store.db.writing() as connection:
+                for job in due:
+                    erasure.save_job(connection, job._replace(steps_done=number))
+    if jobs:
+        administration.empty_log(store.db, reader_seconds)
+        with store.db.writing() as connection:
+            for job in jobs:
+                erasure.end_job(connection, job)
 
 
-def drop_folder(folder: Path) -> None:
-    # A process that is still writing there can make the first pass fail.
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        shutil.rmtree(folder)
+def _selector(user: str, request: PurgeRequest) -> Callable[[Connection], Selection]:
+    subject = None if request.about is None else Subject(request.about)
+    find = subject and Finder(user, subject, request.scope, history=True)
+
+    def select(connection: Connection) -> Selection:
+        if find:
+            matches = find(connection)
+        elif request.id is None:
+            matches = erasure.ids_in(connection, user, request.scope)
+        else:
+            matches = list(memories.by_ids(connection, user, [checked_text("id", request.id)]))
+        if request.everything:
+            return Selection(matches, [], [], [], [], list(erasure.titles(connection, user)))
+        return to_purge(connection, user, matches, subject, request.scope)
+
+    return select
 
 
-def _chosen(connection: Connection, user: str, id: str | None, session_id: str | None) -> list[str]:
-    if id is not None:
-        if memories.by_id(connection, user, checked_text("id", id)) is None:
-            raise NotFoundError(f"there is no memory {id!r}")
-        return [id]
-    if session_id is None:
-        return erasure.ids_of(connection, user)
-    ids = erasure.ids_of(connection, user, checked_text("session_id", session_id))
-    if not ids and not sessions.select(connection, user, session_id):
-        raise NotFoundError(f"there is no session {session_id!r}")
-    return ids
+def _refuse_if_named(request: PurgeRequest) -> None:
+    """A search that finds nothing is an answer, but an unknown name is a mistake."""
+    if request.id is not None:
+        raise NotFoundError(f"there is no memory {request.id!r}")
+    if request.about is None and request.scope.conditions().keys() == {"session_id"}:
+        raise NotFoundError(f"there is no session {request.scope.session_id!r}")
+
+
+def _empties(
+    connection: Connection, user: str, request: PurgeRequest, touched: Iterable[str]
+) -> list[str]:
+    """The sessions that hold no memory, of those `touched` and those in a scope that goes whole.
+
+    One that is running stays, unless it was named.
+    """
+    whole = request.id is None and request.about is None
+    ids = {*touched, *(erasure.sessions_in(connection, user, request.scope) if whole else ())}
+    if not (whole and request.scope.session_id):
+        ids -= {each.session_id for each in heartbeats.select(connection, user)}
+    return [id for id in ids if not erasure.session_size(connection, user, id)]
+
+
+def _erase(writer: Writer, request: PurgeRequest, selection: Selection) -> None:
+    connection, user, ids = writer.connection, writer.user, selection.ids
+    touched = erasure.sessions_of(connection, user, ids)
+    erased = set(ids)
+    sources = erasure.linked(connection, user, ids, DERIVED_FROM)
+    for summary in {id for id, source in sources if source not in erased}:
+        writer.reinstate_sources(summary)
+    writer.flush()
+    writer.change()
+    erasure.erase_memories(connection, user, ids)
+    for session in [] if request.everything else selection.titles:
+        erasure.erase_title(connection, user, session)
+    erasure.erase_sessions(connection, user, _empties(connection, user, request, touched))
+    if request.id is None and request.about is None:
+        erasure.erase_scope(connection, user, request.scope)
+        for name in filter(None, (request.scope.session_id, request.scope.project)):
+            erasure.erase_from_log(connection, user, name)
+    erasure.record_purge(connection, user, writer.now)

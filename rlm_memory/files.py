@@ -30,6 +30,15 @@ def write_whole(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def remove_folder(folder: Path) -> None:
+    import shutil
+
+    # A process that is still writing there can make the first pass fail.
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
     """Yields whether the lock is held, against threads and processes. Death releases it."""

@@ -26,7 +26,7 @@ from rlm_memory.env.filters import Filters
 from rlm_memory.env.records import checked_count, checked_text
 from rlm_memory.env.search.engine import Searcher
 from rlm_memory.env.search.indexing import Synced
-from rlm_memory.env.sql import changes, links, memories, sessions, versions
+from rlm_memory.env.sql import administration, changes, links, memories, sessions, versions
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.undo import undo
 from rlm_memory.env.writer import Writer
@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     from rlm_memory.env.lifecycle.stats import Stats
     from rlm_memory.env.lifecycle.waking import Recovery, Waking
     from rlm_memory.env.purging import Purged
+    from rlm_memory.env.selection import Selection
+    from rlm_memory.env.sql.erasure import PurgeJob
 
 # A transaction that states more notes than this is a bulk write, and maintenance compares them.
 _SETTLED_AT_ONCE = 100
@@ -80,6 +82,8 @@ class MemoryStore:
         self._user = self.settings.user
         self._touched: Counter[str] = Counter()
         self._touching = threading.Lock()
+        self._resumed: list[PurgeJob] = []
+        self._resume()
 
     def __enter__(self) -> Self:
         return self
@@ -154,6 +158,25 @@ class MemoryStore:
         with self.transaction("forget") as writer:
             return writer.forget(id)
 
+    def forget_about(
+        self,
+        about: str,
+        *,
+        session_id: str | None = None,
+        project: str | None = None,
+        before: TimeLike | None = None,
+        dry_run: bool = False,
+        expected: Iterable[str] | None = None,
+    ) -> "Selection":
+        """Forget every memory with the words of `about`, its source turns, and what came of them.
+
+        It is one change, which `undo` takes back. The other arguments are those of `purge`.
+        """
+        from rlm_memory.env.selection import checked_scope, forget_about
+
+        scope = checked_scope(session_id, project, before)
+        return forget_about(self, about, scope, dry_run, expected)
+
     def restore(self, id: str) -> Memory:
         """Make a forgotten or superseded memory current again."""
         with self.transaction("restore") as writer:
@@ -161,8 +184,7 @@ class MemoryStore:
 
     def undo(self, change: int | str) -> list[Change]:
         """Take back one change by its id, or a whole batch by its name. Returns what was undone."""
-        with self.transaction("undo", f"undo of {change}") as writer:
-            return undo(writer, change)
+        return undo(self, change)
 
     def save_session(self, id: str, **fields: Unpack[SessionFields]) -> None:
         """Set a session's parent_id, title, project, status, started_at, ended_at or metadata."""
@@ -443,6 +465,7 @@ class MemoryStore:
         """For idle moments. None, at once, if it is too soon or another process is at it."""
         from rlm_memory.env.lifecycle.maintenance import maintain_if_due
 
+        self._resume()
         return maintain_if_due(self, stop)
 
     def reflect(
@@ -504,23 +527,55 @@ class MemoryStore:
         return back_up(self.db, self.settings, target, self.clock())
 
     def purge(
-        self, id: str | None = None, *, session_id: str | None = None, everything: bool = False
+        self,
+        id: str | None = None,
+        *,
+        about: str | None = None,
+        session_id: str | None = None,
+        project: str | None = None,
+        before: TimeLike | None = None,
+        everything: bool = False,
+        dry_run: bool = False,
+        expected: Iterable[str] | None = None,
     ) -> "Purged":
-        """Erase for good a memory, a session, or everything of this user's."""
-        from rlm_memory.env.access_tokens import revoke
-        from rlm_memory.env.purging import purge
+        """Erase for good a memory, everything of this user's, or what fits all the other arguments.
+
+        `dry_run` only lists it. Given that list's ids as `expected`, a purge that would now erase
+        more is refused.
+        """
+        from rlm_memory.env.purging import PurgeRequest, purge
+        from rlm_memory.env.selection import checked_scope
         from rlm_memory.repl.named.registry import stop_all
 
-        purged = purge(self, id, session_id, everything, lambda: stop_all(self.settings))
-        if everything:
-            revoke(self.settings)
-        return purged
+        return purge(
+            self,
+            PurgeRequest(id, about, checked_scope(session_id, project, before), everything),
+            dry_run=dry_run,
+            expected=expected,
+            resumed=self._resumed,
+            stop_repls=lambda: stop_all(self.settings),
+        )
+
+    def finish_purges(self) -> None:
+        """Internal. Finish any purge that was cut short, or raise what prevents it."""
+        from rlm_memory.env.purging import finish
+
+        finish(self, wait=True)
 
     def completer(self) -> Completer | None:
         """Internal. The configured model with a fresh budget, or None if there is no model."""
         from rlm_memory.subcalls.completer import make_completer
 
         return make_completer(self.settings)
+
+    def _resume(self) -> None:
+        """Take up a purge or a backup that was cut short."""
+        with self.db.reading() as connection:
+            unfinished = administration.has_unfinished_work(connection)
+        if unfinished:
+            from rlm_memory.env.purging import resume
+
+            self._resumed += resume(self)
 
     def _make_embedder(self, name: str) -> Embedder:
         from rlm_memory.subcalls.backends.hosted import hosted_embedder

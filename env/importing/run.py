@@ -22,6 +22,8 @@ from rlm_memory.env.importing.summary import ImportSummary
 from rlm_memory.env.sql import imports, memories, origins, transfer
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.imports import PastImport
+from rlm_memory.env.undo import undo
+from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError, suggest
 from rlm_memory.text import counted
 
@@ -88,10 +90,12 @@ def undo_import(store: "Store", import_id: str | None = None) -> tuple[str, int]
         raise NotFoundError("there is no import to undo")
     if all(each.id != import_id for each in past):
         raise NotFoundError(f"there is no import {import_id!r}; `import --list` shows them")
-    with store.db.writing() as connection:
-        undone = store.undo(import_id)
-        imports.drop_emptied_sessions(connection, store.settings.user, import_id)
-        imports.finish(connection, store.settings.user, import_id)
+
+    def close(writer: Writer) -> None:
+        imports.drop_emptied_sessions(writer.connection, writer.user, import_id)
+        imports.finish(writer.connection, writer.user, import_id)
+
+    undone = undo(store, import_id, close)
     return import_id, sum(change.memories for change in undone)
 
 

@@ -21,7 +21,7 @@ from rlm_memory.env.importing.shapes import as_name, present
 from rlm_memory.env.importing.sources import Source
 from rlm_memory.env.importing.summary import ImportSummary
 from rlm_memory.env.records import MAX_TEXT, checked_fields, checked_text
-from rlm_memory.env.sql import changes, imports, memories, versions
+from rlm_memory.env.sql import changes, imports, memories, origins, versions
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.writer import Added, Writer, add_record
 from rlm_memory.errors import InputError
@@ -120,8 +120,11 @@ def store_entry(
         return "merged" if outcome == "known" and memory and memory.recorded_at > began else outcome
     if not isinstance(entry.what, SessionFacts):
         return own_export.store(writer, entry.what, local_ids)
-    # A session that was purged must not get its title back.
-    facts = present(title=entry.what.title, parent_id=entry.what.parent_id)
+    # Neither a session nor a title that was purged may come back.
+    purged = origins.holder(writer.connection, writer.user, origins.title_origin(entry.what.id))
+    facts = present(
+        title=None if purged == "" else entry.what.title, parent_id=entry.what.parent_id
+    )
     if facts and imports.has_turns(writer.connection, writer.user, entry.what.id):
         own_export.fill_session(writer, {"id": entry.what.id} | facts)
     return None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rlm_memory.env.search.flushing import Flusher
 from rlm_memory.env.search.notices import say_once
 from rlm_memory.env.sql import outbox
-from rlm_memory.env.sql.database import Database
+from rlm_memory.env.sql.database import Database, UnwritableError
 from rlm_memory.errors import EmbedderError, RLMMemoryError
 from rlm_memory.models import Embedder
 from rlm_memory.settings import Settings
@@ -57,7 +57,7 @@ class Indexer:
             return None
         try:
             result = self._run(work)
-        except EmbedderError as error:
+        except (EmbedderError, UnwritableError) as error:
             self._report(error)
             if self._failing:  # Rest, so that slow failures take at most a tenth of the time.
                 now = time.monotonic()

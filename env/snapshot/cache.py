@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlm_memory.env.snapshot.updates import Position, Update
-from rlm_memory.env.sql import changes, snapshot
+from rlm_memory.env.sql import changes, memories, snapshot
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.errors import StoreError
 from rlm_memory.files import replacing
@@ -22,7 +22,7 @@ MOST_CHANGED = 1_000
 """With more rows changed than this, the file is rewritten. With fewer in all, there is none."""
 
 _MOST_CHANGED_CHARS = 10_000_000
-_FORMAT = 1
+_FORMAT = 2
 _MAGIC = b"ARROW1"
 
 _locks: dict[Path, threading.Lock] = {}
@@ -81,14 +81,14 @@ def changes_after(store: "Store", position: Position) -> Update:
         rows = [row for batch in batches for row in batch]
         accessed = snapshot.accessed(connection, user, position.accessed)
         change = changes.revision(connection, user).change
-        reached = Position(position.base, change, snapshot.last_access(connection, user, now))
+        reached = Position(position.base, change, memories.last_access(connection, user))
     fading = (round(now.timestamp() * 1e6), lifecycle.decay, lifecycle.critical)
     return Update(reached, False, rows, accessed, fading)
 
 
-def rows_of(memories: Iterable[Memory]) -> list[list[Any]]:
+def rows_of(unstored: Iterable[Memory]) -> list[list[Any]]:
     """Memories that are not stored yet, as an `Update` holds them."""
-    return list(map(snapshot.unstored_row, memories))
+    return list(map(snapshot.unstored_row, unstored))
 
 
 def _if_small(store: "Store", position: Position) -> Update | None:
@@ -133,7 +133,7 @@ def _rewrite(
     stamp = old._replace(
         change=change,
         change_time=snapshot.time_of_change(connection, user, change) or 0,
-        accessed=snapshot.last_access(connection, user, store.clock()),
+        accessed=memories.last_access(connection, user),
     )
     return stamp, _save(table, make_private(_folder(store)) / stamp.name)
 

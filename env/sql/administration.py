@@ -2,63 +2,101 @@
 
 import os
 import sqlite3
-import tempfile
+import time
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from rlm_memory.env.sql import keywords
-from rlm_memory.env.sql.database import Connection, Database
+from rlm_memory.env.sql import erasure, keywords
+from rlm_memory.env.sql.database import (
+    PATIENCE,
+    POLL,
+    BusyError,
+    Connection,
+    Database,
+    error_kind,
+    impatient,
+    insist,
+    translated,
+)
 from rlm_memory.env.sql.migrate import migrate, pending
 from rlm_memory.env.sql.rows import to_micros
 from rlm_memory.errors import InputError, StoreError
-from rlm_memory.files import replacing
 
 BACKUP_SUFFIX = ".sqlite"
 
+_PAGES_A_STEP = 16  # Fewer than an empty store has.
+_INSTRUCTIONS_A_PAUSE = 20_000
 
-def copy_out(db: Database, target: Path, now: datetime) -> None:
-    """The copy appears whole or not at all."""
-    with replacing(target) as draft, db.idle() as source, closing(sqlite3.connect(draft)) as copy:
-        source.backup(copy)
-        copy.execute("PRAGMA journal_mode = DELETE")
-    with db.writing() as connection:
-        _note(connection, target, now)
+
+def begin_backup(connection: Connection, path: Path, now: datetime) -> None:
+    connection.execute(
+        "INSERT INTO backups VALUES (?, ?, 0) "
+        "ON CONFLICT (path) DO UPDATE SET at = excluded.at, finished = 0",
+        (str(path), to_micros(now)),
+    )
+
+
+def end_backup(connection: Connection, path: Path, *, made: bool) -> None:
+    change = "UPDATE backups SET finished = 1" if made else "DELETE FROM backups"
+    connection.execute(f"{change} WHERE path = ?", (str(path),))
+
+
+def backups(connection: Connection, *, finished: bool) -> list[Path]:
+    sql = "SELECT path FROM backups WHERE finished = ? ORDER BY at"
+    return [Path(path) for (path,) in connection.execute(sql, (int(finished),))]
+
+
+def has_unfinished_work(connection: Connection) -> bool:
+    sql = "SELECT 1 FROM unfinished_purges UNION ALL SELECT 1 FROM backups WHERE finished = 0"
+    return connection.execute(sql).fetchone() is not None
+
+
+def draft_of(target: Path) -> Path:
+    """Where a copy is written until it is whole."""
+    return target.with_name(f".{target.name}.partial")
+
+
+def remove_draft(target: Path) -> None:
+    for ending in ("-journal", "-wal", "-shm", ""):
+        # Asked first, because on a read-only disk even a missing file cannot be removed.
+        if os.path.lexists(file := f"{draft_of(target)}{ending}"):
+            os.unlink(file)
+
+
+def copy_out(db: Database, target: Path) -> None:
+    """The copy appears whole or not at all, and holds no bytes of deleted rows."""
+    draft = _new_draft(target)
+    try:
+        with db.idle(only_reads=True) as source, translated(target):
+            _interruptible(source, "VACUUM INTO ?", str(draft))
+        _flush(draft)
+        draft.replace(target)
+        _flush(target.parent)
+    finally:
+        remove_draft(target)
 
 
 def copy_in(backup: Path, live: Path, spare: Path, now: datetime) -> bool:
-    """Replace `live` in one transaction, first keeping it as `spare`. False if there was none."""
-    with (
-        tempfile.TemporaryDirectory(".partial", dir=live.parent) as folder,
-        closing(sqlite3.connect(Path(folder, "staged"))) as copy,
-    ):
-        _stage(backup, copy)
-        existed = live.exists()
-        try:
-            with closing(Database(live)) as db:
-                if existed:
-                    copy_out(db, spare, now)
-                with db.idle() as connection:
-                    _carry_over(connection, copy, backup, now)
-                    copy.backup(connection)
-        except StoreError as error:
-            name = getattr(error.__cause__, "sqlite_errorname", "")
-            if not name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise
-            # Too damaged to copy or to write to, so its files are set aside as they are.
-            with closing(sqlite3.connect(":memory:")) as nothing:
-                migrate(nothing, live)
-                _carry_over(nothing, copy, backup, now)
-            for ending in ("-wal", "-shm", ""):
-                with suppress(FileNotFoundError):
-                    os.replace(f"{live}{ending}", f"{spare}{ending}")
-            with replacing(live) as draft, closing(sqlite3.connect(draft)) as restored:
-                copy.backup(restored)
+    """Replace `live` in one transaction, keeping it as `spare`. False if there was none."""
+    staged, existed = _new_draft(live), live.exists()
+    try:
+        with closing(sqlite3.connect(staged)) as copy:
+            _stage(backup, copy, live)
+            with translated(live), copy:
+                for path in [backup, spare] if existed else [backup]:
+                    begin_backup(copy, path, now)
+                    end_backup(copy, path, made=True)
+            try:
+                with closing(Database(live)) as db:
+                    _swap(db, copy, spare if existed else None, now)
+            except StoreError as error:
+                if error_kind(error.__cause__) not in ("CORRUPT", "NOTADB"):
+                    raise
+                _replace_damaged(live, copy, spare, now)
+    finally:
+        remove_draft(live)
     return existed
-
-
-def known_backups(connection: Connection) -> list[Path]:
-    return [Path(path) for (path,) in connection.execute("SELECT path FROM backups ORDER BY at")]
 
 
 def damage(connection: Connection) -> list[str]:
@@ -73,15 +111,22 @@ def rebuild_indexes(connection: Connection) -> None:
 
 
 def rewrite(db: Database) -> None:
-    """Deleted rows linger in free pages and in the WAL until the file is written afresh."""
+    """Deleted rows linger in free pages until the file is written afresh."""
     with db.idle() as connection:
-        connection.execute("VACUUM")
-        blocked, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-    if blocked:
-        raise StoreError(
-            f"another process kept reading {db.path}, so its log may still hold erased text; "
-            "run `rlm-memory doctor --repair` when that process is done"
-        )
+        insist(connection, "VACUUM", PATIENCE)
+
+
+def empty_log(db: Database, seconds: float) -> None:
+    """The write-ahead log holds old pages until no reader needs them.
+
+    SQLite would wait for those readers with the write lock held, so this polls in its place.
+    """
+    deadline = time.monotonic() + seconds
+    with db.idle() as connection, impatient(connection):
+        while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            if time.monotonic() >= deadline:
+                raise BusyError(f"another process, such as a paused export, is reading {db.path}")
+            time.sleep(5 * POLL)
 
 
 def size(db: Database) -> int:
@@ -98,7 +143,38 @@ def is_database_file(db: Database, path: Path) -> bool:
     return str(path.resolve()).startswith(str(db.path.resolve()))
 
 
-def _stage(backup: Path, copy: Connection) -> None:
+def _new_draft(target: Path) -> Path:
+    remove_draft(target)
+    try:
+        draft_of(target).touch(0o600, exist_ok=False)
+    except OSError as error:
+        raise StoreError(f"cannot write to {target.parent}: {error.strerror}") from None
+    return draft_of(target)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _interruptible(connection: Connection, statement: str, *values: object) -> None:
+    """Python handles a signal only while it runs, so let it run now and then."""
+    connection.set_progress_handler(lambda: 0, _INSTRUCTIONS_A_PAUSE)
+    try:
+        connection.execute(statement, values)
+    except sqlite3.OperationalError as error:
+        if error_kind(error) == "INTERRUPT":
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        connection.set_progress_handler(None, 0)
+
+
+def _stage(backup: Path, copy: Connection, live: Path) -> None:
+    """Fill `copy` with the backup, checked and in the current format."""
     try:
         with closing(sqlite3.connect(f"{backup.as_uri()}?mode=ro", uri=True)) as source:
             pending(source, backup)
@@ -110,12 +186,51 @@ def _stage(backup: Path, copy: Connection) -> None:
         with copy:
             migrate(copy, backup)
     except sqlite3.Error as error:
+        if error_kind(error) in ("FULL", "IOERR"):
+            with translated(live):
+                raise
         raise InputError(
             f"{backup} is not a backup ({error}); the store was left as it was"
         ) from None
 
 
-def _carry_over(live: Connection, copy: Connection, backup: Path, now: datetime) -> None:
+def _swap(db: Database, copy: Connection, spare: Path | None, now: datetime) -> None:
+    """Copying into the store takes its write lock at the first step, and commits at the last.
+
+    The store is saved as `spare` between two steps, so that no write can fall between the two.
+    """
+    deadline, saved = time.monotonic() + PATIENCE, False
+
+    def after_step(status: int, remaining: int, total: int) -> None:
+        nonlocal saved
+        if status == sqlite3.SQLITE_OK and not saved:
+            if spare:
+                copy_out(db, spare)
+            with db.reading() as before:
+                _carry_over(before, copy, now)
+            saved = True
+        elif not saved and time.monotonic() >= deadline:
+            raise BusyError(f"another process is holding {db.path}; it was left as it was")
+
+    if spare:
+        with db.writing() as connection:
+            begin_backup(connection, spare, now)
+    with db.idle() as connection, impatient(connection):
+        copy.backup(connection, pages=_PAGES_A_STEP, progress=after_step, sleep=POLL)
+
+
+def _replace_damaged(live: Path, copy: Connection, spare: Path, now: datetime) -> None:
+    """A store that can be neither copied nor written to has its files set aside as they are."""
+    with closing(sqlite3.connect(":memory:")) as nothing:
+        migrate(nothing, live)
+        _carry_over(nothing, copy, now)
+    for ending in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            os.replace(f"{live}{ending}", f"{spare}{ending}")
+    draft_of(live).replace(live)
+
+
+def _carry_over(live: Connection, copy: Connection, now: datetime) -> None:
     """Counters only rise, so that no process takes what it has cached for the restored store."""
     with copy:
         for name, seq in live.execute("SELECT name, seq FROM sqlite_sequence"):
@@ -124,13 +239,10 @@ def _carry_over(live: Connection, copy: Connection, backup: Path, now: datetime)
                 copy.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (name, seq))
         (total,) = live.execute("SELECT coalesce(sum(count), 0) FROM purges").fetchone()
         copy.execute("REPLACE INTO purges VALUES ('*', ?, ?)", (total + 1, to_micros(now)))
+        copy.execute("DELETE FROM unfinished_purges")
+        for job in erasure.unfinished(live):
+            erasure.save_job(copy, job._replace(steps_done=0))
         copy.executemany(
-            "REPLACE INTO backups VALUES (?, ?, ?)", live.execute("SELECT * FROM backups")
+            "INSERT INTO backups VALUES (?, ?, ?) ON CONFLICT (path) DO NOTHING",
+            live.execute("SELECT path, at, finished FROM backups"),
         )
-        _note(copy, backup, now)
-
-
-def _note(connection: Connection, path: Path, now: datetime) -> None:
-    connection.execute(
-        "INSERT OR IGNORE INTO backups VALUES (?, ?, 1)", (str(path), to_micros(now))
-    )

@@ -1,6 +1,7 @@
 """The log of changes."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import from_micros, to_micros
@@ -65,9 +66,24 @@ def action_of(connection: Connection, change_id: int) -> str | None:
     return str(row[0]) if row else None
 
 
-def written_by(connection: Connection, user: str, change_id: int) -> list[str]:
-    rows = connection.execute(_WRITTEN_BY.format(":id"), {"user": user, "id": change_id})
-    return [id for (id,) in rows]
+class Written(NamedTuple):
+    """A memory that a change wrote, as it stands now. `linked` says that a link leads to it."""
+
+    id: str
+    added: bool
+    status: str
+    linked: bool
+
+
+def written_by(connection: Connection, user: str, change_id: int) -> list[Written]:
+    first = "SELECT change_id FROM versions WHERE user_id = :user AND id = m.id ORDER BY version"
+    link = "SELECT 1 FROM links INDEXED BY links_by_target WHERE user_id = :user AND to_id = m.id"
+    sql = (
+        f"SELECT m.id, coalesce(({first} LIMIT 1), m.change_id) = :id, status, EXISTS ({link}) "
+        f"FROM ({_WRITTEN_BY.format(':id')}) w "
+        "CROSS JOIN memories m WHERE m.user_id = :user AND m.id = w.id"
+    )
+    return list(map(Written._make, connection.execute(sql, {"user": user, "id": change_id})))
 
 
 def mark_undone(connection: Connection, change_id: int, by: int) -> None:

@@ -1,49 +1,161 @@
-"""Erases the rows of a memory, a session or a user from every table."""
+"""Finds what a purge covers, erases its rows from every table, and keeps it as a job until done."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import Any, NamedTuple
 
 from rlm_memory.env.sql import keywords, memories, origins, outbox
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import IN_LIST, to_json, to_micros
 from rlm_memory.env.sql.versions import ALL_VERSIONS
 from rlm_memory.home import user_hash
-from rlm_memory.memory import DERIVED_FROM
+from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY
 
 _BATCH = 5_000
 
 
-def ids_of(connection: Connection, user: str, session_id: str | None = None) -> list[str]:
-    """A user's memories, or those that were ever in one session."""
-    sql = f"SELECT DISTINCT id FROM {ALL_VERSIONS} "
-    sql += "WHERE user_id = ?1 AND (?2 IS NULL OR session_id = ?2)"
-    return [id for (id,) in connection.execute(sql, (user, session_id))]
+class Scope(NamedTuple):
+    """Where and when. What is None does not narrow it."""
+
+    session_id: str | None = None
+    project: str | None = None
+    before: datetime | None = None
+
+    def conditions(self) -> dict[str, tuple[str, Any]]:
+        """For each column that it narrows, the test and its parameter."""
+        tests = {
+            "session_id": ("session_id = ?", self.session_id),
+            "project": ("project = ?", self.project),
+            "created_at": ("created_at < ?", self.before and to_micros(self.before)),
+        }
+        return {column: test for column, test in tests.items() if test[1] is not None}
+
+    def where(self, user: str) -> tuple[str, list[Any]]:
+        tests = [("user_id = ?", user), *self.conditions().values()]
+        return " AND ".join(sql for sql, _ in tests), [value for _, value in tests]
 
 
-def with_derived(connection: Connection, user: str, ids: Sequence[str]) -> list[str]:
-    """Removed links count too: an undone summary still holds its sources' words."""
-    sql = """WITH RECURSIVE derived(id) AS (
-        SELECT value FROM json_each(?1)
-        UNION SELECT from_id FROM derived CROSS JOIN links INDEXED BY links_by_target
-            ON user_id = ?2 AND to_id = derived.id AND kind = ?3
-    ) SELECT id FROM derived"""
-    return [id for (id,) in connection.execute(sql, (to_json(ids), user, DERIVED_FROM))]
+class Wording(NamedTuple):
+    """The parts of one version that can name a subject. `tags` and `metadata` are JSON."""
+
+    id: str
+    content: str
+    key: str | None
+    speaker: str | None
+    source: str | None
+    tags: str
+    metadata: str
 
 
-def erase_memories(connection: Connection, user: str, ids: Sequence[str]) -> list[int]:
-    """Returns the numbers of the rows erased."""
+class PurgeJob(NamedTuple):
+    owner: str
+    id: str
+    request: str
+    memories: int
+    steps_done: int
+
+
+# What a purge covers
+
+
+def ids_in(connection: Connection, user: str, scope: Scope) -> list[str]:
+    """The memories that were ever in the session, and are in the project and that old."""
+    condition, values = scope._replace(session_id=None).where(user)
+    if scope.session_id is not None:
+        condition += f" AND id IN (SELECT id FROM {ALL_VERSIONS} v WHERE user_id = ? AND "
+        condition += "session_id = ?)"
+        values += [user, scope.session_id]
+    sql = f"SELECT id FROM memories WHERE {condition} ORDER BY created_at, n"
+    return [id for (id,) in connection.execute(sql, values)]
+
+
+def wordings(
+    connection: Connection, user: str, scope: Scope, *, history: bool, since: int = 0
+) -> Iterator[Wording]:
+    """What changes after `since` wrote. With `history`, earlier and forgotten versions too."""
+    condition, values = scope.where(user)
+    sql = f"SELECT {', '.join(Wording._fields)} FROM {{}} WHERE {condition} AND change_id > ?"
+    for table in ("memories", "versions") if history else ("memories",):
+        kept = "" if history else " AND status != 'forgotten'"
+        yield from map(
+            Wording._make, connection.execute(sql.format(table) + kept, [*values, since])
+        )
+
+
+def derived(connection: Connection, user: str, ids: Iterable[str], *, history: bool) -> list[str]:
+    """All that was derived from these, in any number of steps.
+
+    With `history`, removed links count too: an undone summary still holds its sources' words.
+    """
+    standing = "" if history else "AND removed_by IS NULL"
+    return _reached(connection, user, ids, f"kind = '{DERIVED_FROM}' {standing}")
+
+
+def predecessors(connection: Connection, user: str, ids: Iterable[str]) -> list[str]:
+    """What these superseded, and what those did."""
+    return _reached(connection, user, ids, f"kind = '{SUPERSEDED_BY}' AND removed_by IS NULL")
+
+
+def _reached(connection: Connection, user: str, ids: Iterable[str], kind: str) -> list[str]:
+    step = "SELECT from_id FROM {} CROSS JOIN links INDEXED BY links_by_target "
+    step += f"ON user_id = :user AND to_id = {{}} AND {kind}"
+    sql = f"""WITH RECURSIVE reached(id) AS (
+        {step.format("json_each(:ids)", "value")} UNION {step.format("reached", "reached.id")}
+    ) SELECT id FROM reached"""
+    return [id for (id,) in connection.execute(sql, {"user": user, "ids": to_json(list(ids))})]
+
+
+def linked(
+    connection: Connection, user: str, ids: Iterable[str], kind: str
+) -> list[tuple[str, str]]:
+    """Both ends of each link of that kind which starts at one of these."""
+    sql = f"SELECT from_id, to_id FROM links WHERE user_id = ? AND from_id {IN_LIST} AND kind = ? "
+    sql += "AND removed_by IS NULL"
+    return connection.execute(sql, (user, to_json(list(ids)), kind)).fetchall()
+
+
+def sessions_of(connection: Connection, user: str, ids: Iterable[str]) -> dict[str, list[str]]:
+    """These memories by their sessions."""
+    sql = f"SELECT session_id, id FROM memories WHERE user_id = ? AND id {IN_LIST}"
+    found: dict[str, list[str]] = {}
+    for session, id in connection.execute(sql, (user, to_json(list(ids)))):
+        if session is not None:
+            found.setdefault(session, []).append(id)
+    return found
+
+
+def session_size(connection: Connection, user: str, id: str) -> int:
+    sql = "SELECT count(*) FROM memories WHERE user_id = ? AND session_id = ?"
+    return int(connection.execute(sql, (user, id)).fetchone()[0])
+
+
+def titles(connection: Connection, user: str) -> dict[str, str]:
+    sql = "SELECT session_id, title FROM sessions WHERE user_id = ? AND title IS NOT NULL"
+    return dict(connection.execute(sql, (user,)))
+
+
+def sessions_in(connection: Connection, user: str, scope: Scope) -> list[str]:
+    """The saved sessions of that project and age, whether they hold memories or not."""
+    condition, values = scope.where(user)
+    sql = "SELECT session_id FROM (SELECT user_id, session_id, project, "
+    sql += f"coalesce(ended_at, started_at) AS created_at FROM sessions) s WHERE {condition}"
+    return [id for (id,) in connection.execute(sql, values)]
+
+
+# Erasing
+
+
+def erase_memories(connection: Connection, user: str, ids: Sequence[str]) -> None:
     origins.mark_purged(connection, user, ids)
     owning = list(_tables_with(connection, "user_id", "memory_id"))
-    numbers = []
     for start in range(0, len(ids), _BATCH):
         values = (user, to_json(ids[start : start + _BATCH]))
         chosen = f"user_id = ?1 AND id {IN_LIST.replace('?', '?2')}"
         sql = f"SELECT {', '.join(keywords.Indexed._fields)}, status FROM memories WHERE {chosen}"
         rows = connection.execute(sql, values).fetchall()
-        numbers += [row[0] for row in rows]
         live = [keywords.Indexed(*row[:-1]) for row in rows if row[-1] == "current"]
         memories.reindex(connection, live, [])
-        # A reason may quote the memory that it explains.
+        # A reason may name the file that a memory came from.
         changed = f"SELECT change_id FROM {ALL_VERSIONS} WHERE {chosen}"
         connection.execute(f"UPDATE changes SET reason = '' WHERE id IN ({changed})", values)
         owners = [("memories", "id"), ("versions", "id"), ("links", "from_id"), ("links", "to_id")]
@@ -51,35 +163,49 @@ def erase_memories(connection: Connection, user: str, ids: Sequence[str]) -> lis
             connection.execute(
                 f"DELETE FROM {table} WHERE user_id = ? AND {column} {IN_LIST}", values
             )
-    return numbers
 
 
-def erase_session(connection: Connection, user: str, id: str) -> None:
+def erase_title(connection: Connection, user: str, session_id: str) -> None:
+    """Imports copy a conversation's title into the metadata of its turns, so it goes there too."""
+    own = "user_id = :user AND session_id = :id"
+    title = f"(SELECT title FROM sessions WHERE {own})"
+    for table in ("memories", "versions"):
+        connection.execute(
+            f"UPDATE {table} SET metadata = json_remove(metadata, '$.title') WHERE user_id = :user "
+            f"AND id IN (SELECT id FROM memories WHERE {own}) "
+            f"AND json_extract(metadata, '$.title') = {title}",
+            {"user": user, "id": session_id},
+        )
+    connection.execute(
+        f"UPDATE sessions SET title = NULL WHERE {own}", {"user": user, "id": session_id}
+    )
+    origins.bar(connection, user, origins.title_origin(session_id))
+
+
+def erase_sessions(connection: Connection, user: str, ids: Sequence[str]) -> None:
+    values = (user, to_json(ids))
     for table in _tables_with(connection, "user_id", "session_id"):
-        connection.execute(f"DELETE FROM {table} WHERE user_id = ? AND session_id = ?", (user, id))
-    sql = "UPDATE sessions SET parent_id = NULL WHERE user_id = ? AND parent_id = ?"
-    connection.execute(sql, (user, id))
+        if table != "versions":  # Those that are left belong to memories that moved elsewhere.
+            sql = f"DELETE FROM {table} WHERE user_id = ? AND session_id {IN_LIST}"
+            connection.execute(sql, values)
+    sql = f"UPDATE sessions SET parent_id = NULL WHERE user_id = ? AND parent_id {IN_LIST}"
+    connection.execute(sql, values)
+
+
+def erase_from_log(connection: Connection, user: str, name: str) -> None:
     sql = (
         "UPDATE changes SET reason = iif(instr(reason, ?2), '', reason), batch = nullif(batch, ?2) "
         "WHERE user_id = ?1 AND (instr(reason, ?2) OR batch = ?2)"
     )
-    connection.execute(sql, (user, id))
+    connection.execute(sql, (user, name))
 
 
-def erase_user(connection: Connection, user: str) -> None:
-    for table in _tables_with(connection, "user_id"):
-        connection.execute(f"DELETE FROM {table} WHERE user_id = ?", (user,))
-
-
-def finish(connection: Connection, user: str, now: datetime) -> None:
-    """Clear the indexes of what was erased, and count the purge so that caches are dropped."""
-    keywords.optimize(connection)
-    outbox.request_rewrite(connection)
-    connection.execute(
-        "INSERT INTO purges VALUES (?, 1, ?) "
-        "ON CONFLICT DO UPDATE SET count = count + 1, at = excluded.at",
-        (user_hash(user), to_micros(now)),
-    )
+def erase_scope(connection: Connection, user: str, scope: Scope) -> None:
+    """The scope's rows in every other table that has its columns. With no scope, all the user's."""
+    condition, values = scope.where(user)
+    for table in _tables_with(connection, "user_id", *scope.conditions()):
+        if table not in ("memories", "versions", "sessions") or not scope.conditions():
+            connection.execute(f"DELETE FROM {table} WHERE {condition}", values)
 
 
 def _tables_with(connection: Connection, *columns: str) -> Iterator[str]:
@@ -89,3 +215,35 @@ def _tables_with(connection: Connection, *columns: str) -> Iterator[str]:
         names = connection.execute("SELECT name FROM pragma_table_info(?)", (table,))
         if set(columns) <= {name for (name,) in names}:
             yield table
+
+
+# The job
+
+
+def record_purge(connection: Connection, user: str, now: datetime) -> None:
+    """Clear the indexes of what was erased, and count the purge so that caches are dropped."""
+    keywords.optimize(connection)
+    outbox.request_rewrite(connection)
+    connection.execute(
+        "INSERT INTO purges VALUES (?, 1, ?) "
+        "ON CONFLICT (owner) DO UPDATE SET count = purges.count + 1, at = excluded.at",
+        (user_hash(user), to_micros(now)),
+    )
+
+
+def save_job(connection: Connection, job: PurgeJob) -> None:
+    connection.execute(
+        "INSERT INTO unfinished_purges VALUES (?, ?, ?, ?, ?) "
+        "ON CONFLICT (owner, id) DO UPDATE SET steps_done = excluded.steps_done",
+        job,
+    )
+
+
+def end_job(connection: Connection, job: PurgeJob) -> None:
+    connection.execute("DELETE FROM unfinished_purges WHERE owner = ? AND id = ?", job[:2])
+
+
+def unfinished(connection: Connection) -> list[PurgeJob]:
+    """Every user's."""
+    sql = f"SELECT {', '.join(PurgeJob._fields)} FROM unfinished_purges"
+    return list(map(PurgeJob._make, connection.execute(sql)))

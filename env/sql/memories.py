@@ -96,11 +96,18 @@ def reindex(connection: Connection, removed: Sequence[Indexed], added: Sequence[
 
 
 def touch(connection: Connection, user: str, counts: Mapping[str, int], now: datetime) -> None:
+    number = last_access(connection, user) + 1
     connection.executemany(
-        "UPDATE memories SET access_count = access_count + ?, last_accessed = ? "
+        "UPDATE memories SET access_count = access_count + ?, last_accessed = ?, access_number = ? "
         "WHERE user_id = ? AND id = ?",
-        [(times, to_micros(now), user, id) for id, times in counts.items()],
+        [(times, to_micros(now), number, user, id) for id, times in counts.items()],
     )
+
+
+def last_access(connection: Connection, user: str) -> int:
+    """The number of the user's latest access, which rises even if the clock steps back."""
+    sql = "SELECT max(access_number) FROM memories WHERE user_id = ? AND access_number IS NOT NULL"
+    return connection.execute(sql, (user,)).fetchone()[0] or 0
 
 
 def _one(connection: Connection, condition: str, *values: Any) -> Stored | None:

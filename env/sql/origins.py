@@ -32,6 +32,16 @@ def mark_purged(connection: Connection, user: str, ids: Iterable[str]) -> None:
     connection.execute(sql, (user, to_json(list(ids))))
 
 
+def bar(connection: Connection, user: str, origin: str) -> None:
+    """Record an origin as purged, though no memory ever held it."""
+    sql = "INSERT INTO origins VALUES (?, ?, NULL, 0) ON CONFLICT DO NOTHING"
+    connection.execute(sql, (user, _digest(origin)))
+
+
+def title_origin(session_id: str) -> str:
+    return f"title of {session_id}"
+
+
 @lru_cache(maxsize=1)  # A new origin is looked up, and then claimed.
 def _digest(origin: str) -> bytes:
     return hashlib.blake2b(origin.encode(), digest_size=16).digest()

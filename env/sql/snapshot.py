@@ -1,11 +1,10 @@
 """What a snapshot of one user's memories reads: the rows changed, and those accessed, since it."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_micros, to_row
+from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_row
 from rlm_memory.memory import Memory
 
 _BATCH = 20_000
@@ -31,18 +30,12 @@ def more_changed_than(connection: Connection, user: str, since: int, count: int)
 
 
 def accessed(connection: Connection, user: str, since: int) -> list[Any]:
-    """`n`, `last_accessed` and `access_count` of each row accessed at `since` or later."""
+    """`n`, `last_accessed` and `access_count` of each row accessed after the access `since`."""
     sql = (
         "SELECT n, last_accessed, access_count FROM memories INDEXED BY memories_by_access "
-        "WHERE user_id = ? AND last_accessed >= ?"
+        "WHERE user_id = ? AND access_number > ?"
     )
     return connection.execute(sql, (user, since)).fetchall()
-
-
-def last_access(connection: Connection, user: str, now: datetime) -> int:
-    """Never after `now`, or one imported date in the future would hide every later access."""
-    sql = "SELECT max(last_accessed) FROM memories WHERE user_id = ? AND last_accessed <= ?"
-    return max(0, connection.execute(sql, (user, to_micros(now))).fetchone()[0] or 0)
 
 
 def time_of_change(connection: Connection, user: str, change: int) -> int | None:

@@ -1,12 +1,11 @@
-"""The commands that back up, restore, erase and check a store."""
+"""The commands that back up, restore and check a store."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.clock import now
-from rlm_memory.errors import InputError, RLMMemoryError
+from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.cli.commands import command
 from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import open_store, settings_from
@@ -42,38 +41,6 @@ def restore_command(args: Namespace) -> None:
     emit(args, {"restored": args.path, "replaced": spare}, f"restored {args.path}{kept}")
 
 
-def _purge_options(parser: ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("id", metavar="ID", nargs="?", help="a memory")
-    what.add_argument("--session", metavar="ID")
-    what.add_argument("--everything", action="store_true", help="all of --user's data")
-    parser.add_argument("--yes", "-y", action="store_true", help="do not ask first")
-
-
-@command(_purge_options)
-def purge_command(args: Namespace) -> None:
-    """Erase a memory, a session or all of a user's data, for good.
-
-    Versions and derived memories go too, and so do the user's caches, trajectories and live REPLs.
-    """
-    with open_store(args) as store:
-        if not args.yes:
-            whole = f"everything of the user {store.settings.user!r}"
-            _confirm(whole if args.everything else args.id or f"the session {args.session}")
-        purged = store.purge(args.id, session_id=args.session, everything=args.everything)
-    lines = [f"memories erased: {purged.memories:,}"]
-    lines += [f"not erased from the backup {path}" for path in purged.backups]
-    emit(args, {"memories": purged.memories, "backups": purged.backups}, "\n".join(lines))
-
-
-def _confirm(what: str) -> None:
-    if sys.stdin.isatty():
-        print(f"Erase {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() in ("y", "yes"):
-            return
-    raise InputError(f"nothing was erased; add --yes to erase {what} for good")
-
-
 def _doctor_options(parser: ArgumentParser) -> None:
     parser.add_argument("--repair", action="store_true", help="rebuild the indexes first")
 
@@ -93,7 +60,7 @@ def doctor_command(args: Namespace) -> int:
     if not store["problems"]:
         lines.append(f"  sound; memories of the user {settings.user!r}: {store['memories']:,}")
     elif not args.repair:
-        lines.append("  `rlm-memory doctor --repair` rebuilds the indexes from the memories")
+        lines.append("  `rlm-memory doctor --repair` rebuilds the indexes, and finishes a purge")
     lines.append(f"Model: {settings.model or 'none, so sub-calls and `ask` are off'}")
     data = {"ok": ok, "sandbox": asdict(sandbox), "store": store, "model": settings.model}
     emit(args, data, "\n".join(lines))

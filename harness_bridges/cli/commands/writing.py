@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from rlm_memory.errors import InputError, NotFoundError
+from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command, text_or_stdin
 from rlm_memory.harness_bridges.cli.output import emit, memory_line
 from rlm_memory.harness_bridges.cli.scope import open_store
@@ -73,24 +73,6 @@ def update_command(args: Namespace) -> None:
     with open_store(args) as store:
         memory = store.update(args.id, args.text and text_or_stdin(args.text), **fields)
     emit(args, memory.to_dict(), memory_line(memory))
-
-
-def _forget_options(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("--undo", action="store_true", help="bring a forgotten memory back")
-
-
-@command(_forget_options)
-def forget_command(args: Namespace) -> None:
-    """Take a memory out of use. It stays in the history; `purge` erases."""
-    with open_store(args) as store:
-        if args.undo:
-            memory = store.restore(args.id)
-            emit(args, memory.to_dict(), memory_line(memory))
-        elif store.forget(args.id):
-            emit(args, {"id": args.id, "forgotten": True}, f"forgot {args.id}")
-        else:
-            raise NotFoundError(f"there is no memory {args.id!r}, or it is already forgotten")
 
 
 def _undo_options(parser: ArgumentParser) -> None:

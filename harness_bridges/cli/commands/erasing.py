@@ -1,0 +1,203 @@
+"""The commands that take memories back: they list what is covered, and ask before they act."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from rlm_memory.errors import InputError, NotFoundError
+from rlm_memory.harness_bridges.cli.commands import command
+from rlm_memory.harness_bridges.cli.output import emit, memory_line, printable
+from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.text import counted, shorten
+
+if TYPE_CHECKING:
+    from rlm_memory import MemoryStore
+    from rlm_memory.env.selection import Selection
+
+_HEADINGS = {
+    "matches": "Matches",
+    "sources": "The turns that they came from",
+    "versions": "What they superseded or repeat",
+    "derived": "Derived from these",
+    "kept_sources": "Their sources, which stay and may say the same",
+}
+_LISTED, _WIDTH = 20, 160
+
+
+def _selection_options(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", nargs="?", help="a memory")
+    add = parser.add_argument_group("or the memories that fit all of these").add_argument
+    add("--about", metavar="TEXT", help="they hold every word of TEXT")
+    add("--session", metavar="ID")
+    add("--project", help="its name, or its folder")
+    add("--before", metavar="TIME", help="they happened before TIME")
+    parser.add_argument("--dry-run", action="store_true", help="list all of it, and change nothing")
+    parser.add_argument("--yes", "-y", action="store_true", help="do not ask first")
+
+
+def _forget_options(parser: ArgumentParser) -> None:
+    _selection_options(parser)
+    parser.add_argument("--undo", action="store_true", help="bring the memory ID back")
+
+
+@command(_forget_options)
+def forget_command(args: Namespace) -> None:
+    """Take a memory, or all about a subject, out of use. It stays in the history; `purge` erases.
+
+    rlm-memory forget --about "Nora's illness" --dry-run
+    """
+    narrowed = any(each is not None for each in (args.session, args.project, args.before))
+    if (args.id is None) == (args.about is None) or (args.id is not None and narrowed):
+        raise InputError("forget takes an ID, or --about TEXT with any of the options after it")
+    if args.undo and (args.id is None or args.dry_run):
+        raise InputError("--undo takes only an ID; `rlm-memory undo` takes back a whole change")
+    with open_store(args) as store:
+        if args.undo:
+            memory = store.restore(args.id)
+            emit(args, memory.to_dict(), memory_line(memory))
+        elif args.id is None:
+            _forget_about(store, args)
+        else:
+            _forget_one(store, args)
+
+
+def _forget_one(store: "MemoryStore", args: Namespace) -> None:
+    from rlm_memory.env.selection import to_forget
+
+    if args.dry_run and store.count(id=args.id, status=["current", "superseded"]):
+        with store.db.reading() as connection:
+            selection = to_forget(connection, store.settings.user, [args.id], by_subject=False)
+        _report_forgotten(store, args, selection)
+    elif not args.dry_run and store.forget(args.id):
+        emit(args, {"id": args.id, "forgotten": True}, f"forgot {args.id}")
+    else:
+        raise NotFoundError(f"there is no memory {args.id!r}, or it is already forgotten")
+
+
+def _forget_about(store: "MemoryStore", args: Namespace) -> None:
+    scope, expected = _scope(store, args), None
+    if not (args.yes or args.dry_run):
+        expected = _agreed(store, store.forget_about(args.about, **scope, dry_run=True), "forget")
+    selection = store.forget_about(args.about, **scope, dry_run=args.dry_run, expected=expected)
+    _report_forgotten(store, args, selection)
+
+
+def _report_forgotten(store: "MemoryStore", args: Namespace, selection: "Selection") -> None:
+    count, change = len(selection.ids), None
+    lines = _listing(store, selection, None) if args.dry_run and not args.json else []
+    if args.dry_run:
+        lines.append(f"This was a dry run. It would forget {_memories(count)}.")
+    elif count:
+        change = store.changes(1, memory_id=selection.matches[0])[0].id
+        lines.append(f"Forgot {_memories(count)}. To take this back: rlm-memory undo {change}")
+    data = {"memories": count, "selection": selection.to_dict(), "dry_run": args.dry_run}
+    emit(args, data | {"change": change}, "\n".join(lines) if count else "Nothing matches.")
+
+
+def _purge_options(parser: ArgumentParser) -> None:
+    _selection_options(parser)
+    parser.add_argument("--everything", action="store_true", help="all of --user's data")
+
+
+@command(_purge_options)
+def purge_command(args: Namespace) -> None:
+    """Erase for good a memory, a subject, a session, a project, the past, or all of a user's data.
+
+    Versions and derived memories go too, and so do the user's caches, trajectories and live REPLs.
+
+      rlm-memory purge --about "Nora's illness" --dry-run
+      rlm-memory purge --project ~/work/acme --before 2025-01-01
+    """
+    described = any(x is not None for x in (args.about, args.session, args.project, args.before))
+    if [args.id is not None, described, args.everything].count(True) != 1:
+        raise InputError(
+            "purge takes an ID, or --everything, or any of --about, --session, --project, --before"
+        )
+    with open_store(args) as store:
+        what = _scope(store, args) | {"about": args.about, "everything": args.everything}
+        expected = None
+        if not (args.yes or args.dry_run):
+            plan = store.purge(args.id, **what, dry_run=True).selection
+            whole = f"everything of the user {store.settings.user!r}" if args.everything else None
+            agreed = _agreed(store, plan, "erase", whole or _named(args, plan))
+            expected = None if args.everything else agreed
+        try:
+            purged = store.purge(args.id, **what, dry_run=args.dry_run, expected=expected)
+        except KeyboardInterrupt:
+            print("rlm-memory: interrupted; the same command finishes the purge", file=sys.stderr)
+            raise
+        selection = purged.selection
+        lines = _listing(store, selection, None) if args.dry_run and not args.json else []
+    if args.dry_run:
+        lines.append(f"This was a dry run. It would erase {_memories(purged.memories)}.")
+    else:
+        lines.append(f"memories erased: {purged.memories:,}")
+        lines += [f"not erased from the source {id}" for id in selection.kept_sources[:_LISTED]]
+    verb = "would not be" if args.dry_run else "not"
+    lines += [f"{verb} erased from the backup {path}" for path in purged.backups]
+    emit(args, purged.to_dict(), "\n".join(lines))
+
+
+def _named(args: Namespace, plan: "Selection") -> str | None:
+    """Sessions can hold what is no memory, so erasing one is asked about even if none is listed."""
+    whole = args.id is None and args.about is None
+    return "the sessions that fit" if whole and not plan.ids else None
+
+
+def _scope(store: "MemoryStore", args: Namespace) -> dict[str, Any]:
+    from rlm_memory.env.projects import project_of
+    from rlm_memory.memory import STATUSES
+
+    project = args.project
+    if project and not store.count(project=project, status=STATUSES) and os.path.isdir(project):
+        project = project_of(project) or os.path.realpath(project)
+    return {"session_id": args.session, "project": project, "before": args.before}
+
+
+def _agreed(
+    store: "MemoryStore", selection: "Selection", verb: str, what: str | None = None
+) -> list[str]:
+    """Show the selection and ask. Returns the ids that were agreed to."""
+    if not (selection.ids or selection.titles or what):
+        return []
+    what = (what or _memories(len(selection.ids))) + " for good" * (verb == "erase")
+    print(printable("\n".join(_listing(store, selection, _LISTED))), file=sys.stderr)
+    if sys.stdin.isatty():
+        print(f"{verb.capitalize()} {what}? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+            return selection.ids
+    done = "erased" if verb == "erase" else "forgotten"
+    raise InputError(f"nothing was {done}; add --yes to {verb} {what}")
+
+
+def _listing(store: "MemoryStore", selection: "Selection", limit: int | None) -> list[str]:
+    from rlm_memory.memory import STATUSES
+
+    lines = []
+    for name, heading in _HEADINGS.items():
+        if not (ids := getattr(selection, name)):
+            continue
+        lines.append(f"{heading} ({len(ids):,}):")
+        for memory in store.recall(id=ids[:limit], status=STATUSES, order="oldest"):
+            notes = [
+                memory.status if memory.status != "current" else "",
+                counted(memory.version, "version") if memory.version > 1 else "",
+                f"session {memory.session_id}" if memory.session_id else "",
+                f"from {memory.source}" if memory.source else "",
+            ]
+            about = f"  ({', '.join(filter(None, notes))})" if any(notes) else ""
+            lines.append(f"  {shorten(memory_line(memory), _WIDTH)}{about}")
+        if limit and len(ids) > limit:
+            lines.append(f"  ... and {len(ids) - limit:,} more, which --dry-run lists")
+    if selection.titles:
+        titles = {each.id: each.title or "" for each in store.sessions()}
+        lines.append(f"Titles of sessions ({len(selection.titles):,}):")
+        lines += [
+            f"  {id}  {shorten(titles.get(id, ''), _WIDTH)}" for id in selection.titles[:limit]
+        ]
+    return lines
+
+
+def _memories(count: int) -> str:
+    return counted(count, "memory", "memories")
