@@ -5,9 +5,15 @@ from rlm_memory.memory import Memory
 
 HANDOFF, CHECKPOINT, REFLECTION = "handoff", "checkpoint", "reflection"
 RECORDS = (HANDOFF, CHECKPOINT, REFLECTION)
-"""Accounts of a moment. Similar turns, they are never merged, summarised or contradicted."""
+"""Accounts of a moment. Like turns, they are never merged, summarised or contradicted."""
 
 OBSERVATION, PROMOTED, SUMMARY = "observation", "promoted", "summary"
+
+STATED, RULE = "stated", "rule"
+"""Tags of a preference that was found in a user's turn, and of one that is an instruction."""
+
+FUNCTION = "function"
+"""The type of a function that a cell saved, under the key `function:NAME`."""
 
 OBSERVED = "observed"
 """An observation's day, in its metadata, so that a write never merges two days' sightings."""
@@ -23,7 +29,7 @@ def is_aggregated(type: str, tags: list[str]) -> bool:
 
 def is_comparable(note: Memory) -> bool:
     """Whether it can contradict another memory, or be contradicted."""
-    return note.trusted and not is_turn(note) and note.type not in RECORDS
+    return note.trusted and not is_turn(note) and note.type not in (*RECORDS, FUNCTION)
 
 
 def is_open(commitment: Memory) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from rlm_memory.env.kinds import FUNCTION
 from rlm_memory.env.search.query import STOP_WORDS
 from rlm_memory.env.snapshot.cache import changes_after, rows_of, update_for
 from rlm_memory.env.snapshot.updates import Position
@@ -183,6 +184,24 @@ class MemoryFunctions:
     def sessions(self, call: HostCall) -> HostReply:
         with self._staging.applied():
             return _plain_frame(Session, self._store.sessions())
+
+    def save(self, call: HostCall, name: str, source: str) -> HostReply:
+        fields = {"type": FUNCTION, "key": f"{FUNCTION}:{name}", "importance": 0.3}
+        record = self._writable(fields) | {"content": source}
+        return HostReply(self._staging.add(record, []), wrote=True)
+
+    def saved(self, call: HostCall, names: list[str] | None) -> HostReply:
+        """The sources of the saved functions with these names, or of all. Only trusted ones."""
+        keys = None if names is None else [f"{FUNCTION}:{name}" for name in names]
+        stored = self._store.recall(_MOST_HITS, type=FUNCTION, key=keys)
+        found = {memory.id: memory for memory in stored} | self._staging.written
+        sources = {
+            each.key.partition(":")[2]: each.content
+            for each in found.values()
+            if each and each.trusted and each.type == FUNCTION and each.key
+            if keys is None or each.key in keys
+        }
+        return HostReply(encode(sources))
 
     def _own_hits(self, query: str, filters: dict[str, Any], found: list[Hit]) -> list[Hit]:
         """The cell's own writes are in no index yet, so they match by the words that they share."""

@@ -18,6 +18,8 @@ class CellState(Protocol):
     def main_data(self) -> Any: ...
     def lookup(self, name: str) -> Any: ...
     def keep(self, value: Any, note: str | None) -> None: ...
+    def save_function(self, function: Any) -> str: ...
+
     def finish(self, value: Any) -> NoReturn: ...
     def overview(self) -> str: ...
     def help(self, subject: Any) -> None: ...
@@ -82,6 +84,15 @@ class Toolkit:
         Up to 200 rows a call. Keep the evidence for an answer, not all that you looked at.
         """
         self._interpreter.keep(rows_or_value, note)
+
+    def save_function(self, f: Any) -> str:
+        """Keep a function for later REPLs, which list it in `help()` and can call it by name.
+
+        Its source becomes a memory under the key `function:NAME`, whose id is returned: saving it
+        again makes a new version, and `memory_forget` removes it. It may use modules, the names
+        that every REPL has and other saved functions, but not this REPL's variables.
+        """
+        return self._interpreter.save_function(f)
 
     def FINAL(self, value: Any) -> NoReturn:
         """End the cell, with `value` as the answer."""
