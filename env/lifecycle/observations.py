@@ -1,16 +1,19 @@
 """Observations: stored from their line form, or extracted by a model from a session's turns."""
 
 import json
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, date, datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, datetime
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from rlm_memory.env.importance import STRUCTURAL
 from rlm_memory.env.kinds import OBSERVATION, OBSERVED, PROMOTED
 from rlm_memory.env.lifecycle.run import Run, exclusive
 from rlm_memory.env.lifecycle.similarity import content_words
+from rlm_memory.env.lifecycle.standing import find_standing
 from rlm_memory.env.observation_lines import (
     TYPE_ALIASES,
     ObservationLine,
@@ -23,13 +26,15 @@ from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.memory import Memory
+from rlm_memory.memory import Memory, localized
 from rlm_memory.text import counted, shorten
 
 _TYPES = ("decision", "lesson", "preference", "commitment", "fact", "relationship")
 
 _CHUNK = 12_000  # Bytes, and so at most as many tokens; about a quarter of that in English.
 _PIECE, _OVERLAP = 2_800, 200  # Characters.
+_TURN_OVERHEAD = 40  # Characters of number, date and speaker.
+_CALL_OVERHEAD = 450  # Tokens of instructions, and of a usual reply.
 _NOTHING = re.compile(r"\b(none|nothing|no observations?)\b", re.IGNORECASE)
 _CITED = re.compile(r"\s*[(\[]turns?:? *(\d{1,6}(?:[ ,-]+\d{1,6})*)[)\]]\.?\s*$", re.IGNORECASE)
 
@@ -39,9 +44,9 @@ def observe(store: Store, text: str, **fields: Any) -> list[Memory]:
     records, day = [], None
     for number, raw in enumerate(text.lstrip("\ufeff").replace("\r\n", "\n").split("\n"), 1):
         if line := parse_line(raw):
-            moment = store.clock()
+            moment = store.clock().astimezone(store.settings.zone)
             clock = line.clock or (datetime.min.time() if day else moment.time())
-            when = datetime.combine(day or moment.date(), clock, UTC)
+            when = datetime.combine(day or moment.date(), clock, moment.tzinfo)
             records.append(_to_record(line, when) | fields)
         elif raw.lstrip().startswith("#"):
             day = _day(raw) or day
@@ -76,6 +81,7 @@ def extract(run: Run, session_id: str | None = None, *, wait: bool = True) -> No
     """From one session, or from all that wait. Each chunk commits with the place to resume at."""
     if session_id is not None and not run.store.sessions(session_id):
         raise NotFoundError(f"there is no session {session_id!r}")
+    find_standing(run)
     if session_id is not None and not run.dry_run:
         request(run.store, session_id)
     with run.store.db.reading() as connection:
@@ -83,14 +89,55 @@ def extract(run: Run, session_id: str | None = None, *, wait: bool = True) -> No
     what = f"extraction from {counted(len(waiting), 'session')}"
     if not waiting or not run.may_ask(what):
         return
+    _read_sessions(run, waiting, wait, lambda turns: None)
+
+
+def extract_all(run: Run, progress: Callable[[int, int], None] | None) -> None:
+    """From every turn not yet read, imported history included, as far as the budget goes."""
+    find_standing(run)
+    sessions = _unread(run)
+    if not sessions or not run.may_ask(f"extraction from {_estimate(sessions)}"):
+        return
+    done, total = 0, sum(turns for turns, _ in sessions.values())
+
+    def advance(turns: int) -> None:
+        nonlocal done
+        done += turns
+        if progress:
+            progress(done, max(total, done))
+
+    advance(0)
+    _read_sessions(run, list(sessions), True, advance)
+    if left := _unread(run):
+        run.skip(f"{_estimate(left)}, which the next `observe --pending` goes on with")
+
+
+def _unread(run: Run) -> dict[str, tuple[int, int]]:
+    with run.store.db.reading() as connection:
+        return heartbeats.unread(connection, run.user)
+
+
+def _estimate(sessions: dict[str, tuple[int, int]]) -> str:
+    """What reading these takes, at four characters a token."""
+    sizes = [characters + _TURN_OVERHEAD * turns for turns, characters in sessions.values()]
+    calls = sum(math.ceil(size / (_CHUNK - _PIECE / 4)) for size in sizes)
+    tokens = sum(sizes) // 4 + calls * _CALL_OVERHEAD
+    about = f"about {counted(calls, 'call')} and {round(tokens, -2):,} tokens"
+    return f"{counted(len(sessions), 'session')} ({about})"
+
+
+def _read_sessions(run: Run, ids: list[str], wait: bool, advance: Callable[[int], None]) -> None:
+    zone = run.store.settings.zone
     with exclusive(run.store.settings, "extraction", wait=wait) as alone:
         if not alone:
-            run.skip(f"{what}: another process is at it")
-        for id in waiting if alone else []:
+            run.skip(f"extraction from {counted(len(ids), 'session')}: another process is at it")
+        for id in takewhile(lambda _: alone and run.may_ask("extraction"), ids):
             with run.store.db.reading() as connection:
-                turns = heartbeats.unread_turns(connection, run.user, id)
-            # all() stops at the first chunk that fails, so that none is ever passed over.
-            all(_read(run, id, chunk) for chunk in _chunks(turns))
+                stored = heartbeats.unread_turns(connection, run.user, id)
+            turns = [each._replace(memory=localized(each.memory, zone)) for each in stored]
+            # Stops at the first chunk that fails, so that none is ever passed over.
+            for chunk in takewhile(partial(_read, run, id), _chunks(turns)):
+                advance(sum(bool(piece.completes) for piece in chunk))
 
 
 def _to_record(line: ObservationLine, when: datetime) -> dict[str, Any]:
@@ -129,7 +176,7 @@ def _chunks(turns: Sequence[Stored]) -> Iterator[list[_Piece]]:
         starts = range(0, max(len(turn.content) - _OVERLAP, 1), _PIECE - _OVERLAP)
         for start in starts:
             piece = _Piece(turn, turn.content[start : start + _PIECE], n * (start == starts[-1]))
-            cost = len(piece.text.encode()) + 40
+            cost = len(piece.text.encode()) + _TURN_OVERHEAD
             if chunk and size + cost > _CHUNK:
                 yield chunk
                 chunk, size = [], 0

@@ -96,6 +96,16 @@ def wanted(connection: Connection, user: str) -> list[str]:
     return [id for (id,) in connection.execute(sql, (user,))]
 
 
+def unread(connection: Connection, user: str) -> dict[str, tuple[int, int]]:
+    """Every session with turns left to read, oldest first: how many, and their characters."""
+    sql = f"""SELECT session_id, count(*), sum(length(content)) FROM memories m
+        WHERE user_id = ? AND session_id IS NOT NULL AND {_SPOKEN} AND n > coalesce((
+            SELECT e.n FROM extractions e
+            WHERE e.user_id = m.user_id AND e.session_id = m.session_id
+        ), 0) GROUP BY session_id ORDER BY min(created_at)"""
+    return {id: (turns, size) for id, turns, size in connection.execute(sql, (user,))}
+
+
 def unread_turns(connection: Connection, user: str, id: str) -> list[Stored]:
     """What people and the agent said in a session since its last extraction, as it arrived."""
     rows = connection.execute(

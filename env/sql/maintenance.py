@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rlm_memory.env.sql import projects
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, from_micros, to_json, to_memory, to_micros
 from rlm_memory.memory import Link, Memory
 
@@ -143,6 +144,20 @@ def notes_written_since(
         {"user": user, "change": change, "ignoring": to_json(ignoring)},
     )
     return [id for (id,) in rows]
+
+
+def user_turns_after(
+    connection: Connection, user: str, position: tuple[int, int], limit: int
+) -> list[Stored]:
+    """The user's own trusted turns, in the order of (change, number) from after `position`."""
+    rows = connection.execute(
+        f"""SELECT {COLUMNS}, n, change_id FROM memories
+        WHERE user_id = ? AND change_id >= ? AND (change_id, n) > (?, ?) AND status = 'current'
+        AND trusted AND type = 'episode' AND coalesce(role, lower(speaker)) IN ('user', 'human')
+        ORDER BY change_id, n LIMIT ?""",
+        (user, position[0], *position, limit),
+    )
+    return [Stored(to_memory(row), *row[-2:]) for row in rows]
 
 
 def number(connection: Connection, user: str, id: str) -> int:

@@ -1,12 +1,13 @@
 """The commands that write memories."""
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command, text_or_stdin
-from rlm_memory.harness_bridges.cli.output import emit, memory_line
+from rlm_memory.harness_bridges.cli.output import emit, memory_line, progress
 from rlm_memory.harness_bridges.cli.scope import open_store
 
 _FIELDS = ("type", "importance", "key", "tags", "pool", "tier", "project", "session_id")
@@ -88,11 +89,19 @@ def undo_command(args: Namespace) -> None:
     emit(args, {"undone": ids, "memories": memories}, f"undone; memories affected: {memories:,}")
 
 
+_LIMITS = {"calls": int, "tokens": int, "cost": float}
+
+
 def _observe_options(parser: ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group()
     what.add_argument("lines", metavar="LINES", nargs="?", help="to store; - is standard input")
     what.add_argument("--session", metavar="ID", help="extract from this session's unread turns")
-    what.add_argument("--pending", action="store_true", help="extract from all sessions that wait")
+    what.add_argument("--pending", action="store_true", help="extract from all unread turns")
+    parser.add_argument("--dry-run", action="store_true", help="only estimate the extraction")
+    for name, kind in _LIMITS.items():
+        parser.add_argument(
+            f"--max-{name}", metavar="N", type=kind, help=f"override budget.max_{name}"
+        )
     parser.add_argument("--project", help="of the observations stored or listed")
 
 
@@ -106,9 +115,14 @@ def observe_command(args: Namespace) -> None:
     from rlm_memory.env.kinds import OBSERVATION
     from rlm_memory.env.lifecycle.observations import as_lines
 
-    with open_store(args) as store:
+    limits = {f"budget.max_{name}": getattr(args, f"max_{name}") for name in _LIMITS}
+    with open_store(args, **limits) as store:
         if args.pending or args.session is not None:
-            report = store.extract(args.session)
+            if args.pending and not args.dry_run and store.completer():
+                for estimate in store.extract(dry_run=True).skipped:
+                    print(f"Starting {estimate.partition(':')[0]}.", file=sys.stderr)
+            with progress("Reading turns") as advance:
+                report = store.extract(args.session, dry_run=args.dry_run, progress=advance)
             emit(args, report.to_dict(), report.text())
         elif args.lines is not None:
             stored = store.observe(text_or_stdin(args.lines), project=args.project)

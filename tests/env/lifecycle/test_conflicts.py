@@ -97,7 +97,7 @@ def test_turns_other_settings_and_untrusted_text_overrule_nothing(store, first, 
     store.add("I love sushi", **first)
     store.add("I hate sushi", **second)
     store.maintain()
-    assert (store.count(), store.conflicts()) == (2, [])
+    assert (store.count(type=["fact", "episode", "tool_result"]), store.conflicts()) == (2, [])
 
 
 @pytest.mark.parametrize("fields", [{"pinned": True}, {"key": "food"}])
