@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from rlm_memory.clock import to_utc
+from rlm_memory import clock
+from rlm_memory.clock import span_of
 from rlm_memory.env.records import checked_flag, checked_metadata, checked_share, checked_text
 from rlm_memory.errors import InputError, PermissionDeniedError, suggest
 from rlm_memory.memory import STATUSES, TIERS
@@ -35,7 +36,6 @@ _OTHERS = (
     *("tags", "since", "before", "until", "min_importance", "max_importance", "metadata"),
     *("trusted", "pinned", "status", "user_id"),
 )
-_DATE_LENGTH = len("2025-03-04")
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,22 @@ class Filters:
         return self != Filters(self.user_id)
 
     @classmethod
-    def parse(cls, owner: str, /, **criteria: Any) -> "Filters":
-        """Filters from a caller's keywords. Those that are None are left out."""
+    def parse(cls, owner: str, now: datetime | None = None, /, **criteria: Any) -> "Filters":
+        """Filters from a caller's keywords. Those that are None are left out.
+
+        Days, and times such as `last week`, are read in the zone of `now`.
+        """
         given = {_known(name): value for name, value in criteria.items() if value is not None}
         if given.pop("user_id", owner) != owner:
             raise PermissionDeniedError(
                 f"this store is open for the user {owner!r}; open another for another user"
             )
         choices = {name: _values(name, given.pop(name)) for name in _CHOICES if name in given}
+        now = now or clock.now()
+        for name in {"since", "before"} & given.keys():
+            given[name] = span_of(given[name], now, name)[0]
         if "until" in given:
-            given["before"] = _just_after(given.pop("until"))
+            given["before"] = span_of(given.pop("until"), now, "until")[1]
         return cls(owner, choices, **{name: _read(name, value) for name, value in given.items()})
 
 
@@ -83,7 +89,7 @@ def _known(name: str) -> str:
 
 def _read(name: str, value: Any) -> Any:
     if name in ("since", "before"):
-        return to_utc(value, name)
+        return value
     if name in ("tags", "status"):
         return _values(name, value)
     if name == "metadata":
@@ -100,16 +106,3 @@ def _values(name: str, value: Any) -> tuple[str | None, ...]:
         if allowed and item not in allowed:
             raise InputError(f"unknown {name} {item!r}. {suggest(str(item), allowed)}")
     return values
-
-
-def _just_after(until: Any) -> datetime:
-    """`until` is inclusive, and a bare date means all of that day."""
-    if isinstance(until, str):
-        whole_day = len(until.strip()) <= _DATE_LENGTH
-    else:
-        whole_day = isinstance(until, date) and not isinstance(until, datetime)
-    time = to_utc(until, "until")
-    try:
-        return time + (timedelta(days=1) if whole_day else timedelta(microseconds=1))
-    except OverflowError:
-        return time

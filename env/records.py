@@ -7,7 +7,7 @@ import os
 import random
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime
+from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
 from rlm_memory.clock import to_utc
@@ -35,7 +35,7 @@ def draft(record: Mapping[str, Any], user: str, now: datetime) -> Memory:
     return complete(checked_fields(record), user, now)
 
 
-def checked_fields(record: Mapping[str, Any]) -> Checked:
+def checked_fields(record: Mapping[str, Any], zone: tzinfo = UTC) -> Checked:
     """The fields that `record` gives, each as a Memory holds it. None means not given."""
     if not isinstance(record, Mapping):
         raise InputError(f"a memory must be a mapping with 'content', not {record!r:.80}")
@@ -43,6 +43,9 @@ def checked_fields(record: Mapping[str, Any]) -> Checked:
         name = next(name for name in record if name not in _CHECKS)
         hint = suggest(str(name), FIELDS)
         raise InputError(f"unknown field {name!r}. {hint} Your own fields go in metadata.")
+    if zone is not UTC:
+        given = (name for name in TIMES if record.get(name) is not None)
+        record = {**record, **{name: to_utc(record[name], name, zone) for name in given}}
     return Checked({k: _CHECKS[k](k, value) for k, value in record.items() if value is not None})
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Literal, NamedTuple
 
 from rlm_memory.clock import TimeLike, to_utc
@@ -54,7 +54,10 @@ class Writer:
         action: str,
         reason: str,
         batch: str | None,
+        zone: tzinfo = UTC,
     ) -> None:
+        self.zone = zone
+        """Of the times that callers give with none."""
         self.connection, self.user, self.now = connection, user, now
         self.change_id: int | None = None
         """None until something is written."""
@@ -106,7 +109,7 @@ class Writer:
         old = stored.memory
         if old.status != "current":
             raise NotFoundError(f"the memory {id!r} is {old.status}; restore it first")
-        given = checked_update(content, fields)
+        given = checked_update(content, fields, self.zone)
         changed = {name: value for name, value in given.items() if getattr(old, name) != value}
         if changed.get("key") and memories.by_key(self.connection, self.user, changed["key"]):
             raise ConflictError(f"the key {changed['key']!r} belongs to another memory")
@@ -183,7 +186,7 @@ class Writer:
 
     def save_session(self, id: str, **fields: Any) -> None:
         """Set the given fields of a session, making it if it is new. None clears a field."""
-        values = {name: _session_field(name, value) for name, value in fields.items()}
+        values = {name: _session_field(name, value, self.zone) for name, value in fields.items()}
         if sessions.save(self.connection, self.user, checked_text("session id", id), values):
             self.change()
 
@@ -265,7 +268,7 @@ class Writer:
 def add_record(writer: Writer, record: Mapping[str, Any]) -> Added:
     """Store a record as a new memory, as a new version under its key, or into its duplicate."""
     connection, user = writer.connection, writer.user
-    given = record if isinstance(record, Checked) else checked_fields(record)
+    given = record if isinstance(record, Checked) else checked_fields(record, writer.zone)
     memory = complete(given, user, writer.now)
     if memory.origin and (holder := origins.holder(connection, user, memory.origin)) is not None:
         known = memories.by_id(connection, user, holder)
@@ -349,12 +352,12 @@ def _indexed(n: int, memory: Memory) -> Indexed | None:
     return Indexed(n, memory.user_id, memory.content, memory.speaker, memory.session_id, memory.seq)
 
 
-def checked_update(content: str | None, fields: Mapping[str, Any]) -> dict[str, Any]:
+def checked_update(content: str | None, fields: Mapping[str, Any], zone: tzinfo) -> dict[str, Any]:
     """The fields that an update sets. None clears one that may be empty, and leaves any other."""
     if fixed := [name for name in fields if name in _FIXED]:
         raise InputError(f"{fixed[0]} is kept by the store, and cannot be updated")
     cleared = {name: None for name in _CLEARABLE if fields.get(name, "") is None}
-    return checked_fields({**fields, "content": content}) | cleared
+    return checked_fields({**fields, "content": content}, zone) | cleared
 
 
 def _check_version(memory: Memory, expected: int | None) -> None:
@@ -365,7 +368,7 @@ def _check_version(memory: Memory, expected: int | None) -> None:
         )
 
 
-def _session_field(name: str, value: Any) -> Any:
+def _session_field(name: str, value: Any, zone: tzinfo) -> Any:
     if name not in sessions.SESSION_FIELDS:
         raise InputError(
             f"unknown session field {name!r}. {suggest(name, sessions.SESSION_FIELDS)}"
@@ -374,4 +377,4 @@ def _session_field(name: str, value: Any) -> Any:
         return checked_metadata(name, value or {})
     if value is None:
         return None
-    return to_utc(value, name) if name.endswith("_at") else checked_text(name, value)
+    return to_utc(value, name, zone) if name.endswith("_at") else checked_text(name, value)

@@ -103,6 +103,19 @@ def _remove(path: Path) -> None:
         folder.rmdir()
 
 
+def machine_zone(settings: Settings) -> list[str]:
+    """The override that gives a host this machine's time zone, unless one is set or it is UTC."""
+    from tzlocal import get_localzone_name
+
+    if settings.timezone or settings.user in settings.user_timezones:
+        return []
+    try:
+        name = get_localzone_name()
+    except (LookupError, ValueError):  # The machine's own settings are unreadable, or disagree.
+        return []
+    return [] if not name or name.endswith("UTC") else [f"timezone={name}"]
+
+
 def command_for(settings: Settings, overrides: Iterable[str] = ()) -> tuple[str, ...]:
     """Hosts pass on few variables and seldom our PATH, so the store is named in full.
 

@@ -16,14 +16,14 @@ _IMPORTED = "pd, np, re, json, math, datetime, timedelta, timezone, Counter, def
 _GROUPS = {
     "Data": ("memories", "sessions", "context"),
     "Reading": ("grep", *READING),
-    "Writing": WRITING,
+    "Writing": (*WRITING, "save_function"),
     "Text": ("read_lines", "chunk", "count_tokens"),
     "Results": ("keep", "FINAL", "FINAL_VAR", "answer"),
     "Orientation": ("SHOW_VARS", "help", "more", _IMPORTED),
 }
 _VARIABLES = {
     "memories": (
-        "A DataFrame of all current memories: id, content, type, created_at (UTC), speaker, role, "
+        "A DataFrame of all current memories: id, content, type, created_at, speaker, role, "
         "session_id, seq, importance, tags, metadata and more.\n\n"
         "It is fresh at each cell, and columns that you add survive. Printing shows a few columns; "
         f"select others by name. All of them: {', '.join(FIELDS)}; and two that are computed, "
@@ -66,7 +66,7 @@ def names(
 ) -> list[Name]:
     """What a `Sandbox` made with these arguments offers, in the order to teach it."""
     hidden: tuple[str, ...] = () if store else ("memories", "sessions", *READING)
-    hidden += WRITING if read_only or not store else ()
+    hidden += _GROUPS["Writing"] if read_only or not store else ()
     own = [name for name in _own_names() if name.name not in hidden]
     last = next(place for place, name in enumerate(own) if name.group == "Results")
     return [*own[:last], *(_declared(function, "Sub-calls") for function in functions), *own[last:]]

@@ -280,6 +280,7 @@ class Sandbox:
             "contents": reference.contents(names),
             "functions": ["more", *self._functions, *(of_the_store if stored else ())],
             "absent": {"llm_query": _NO_SUB_CALLS} | ({} if stored else absent),
+            "timezone": str(self._settings.zone),
             "restricted": self._settings.repl.restricted_python,
             "output_chars": self._settings.repl.output_chars,
         }

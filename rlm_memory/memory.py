@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from datetime import datetime
-from typing import Any, Literal, NamedTuple, get_args
+from datetime import UTC, datetime, tzinfo
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
+
+from rlm_memory.clock import in_zone
 
 TYPES = (
     "fact",
@@ -140,3 +142,16 @@ class Session:
     last_at: datetime | None
     memories: int
     metadata: dict[str, Any]
+
+
+Dated = TypeVar("Dated", bound=Memory | Session | Change)
+
+
+def localized(value: Dated, zone: tzinfo) -> Dated:
+    """`value` with its times on the clock of `zone`."""
+    if zone is UTC:
+        return value
+    times = {k: in_zone(v, zone) for k, v in vars(value).items() if isinstance(v, datetime)}
+    local = object.__new__(type(value))
+    vars(local).update(vars(value), **times)
+    return local

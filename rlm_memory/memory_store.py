@@ -32,7 +32,17 @@ from rlm_memory.env.undo import undo
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, ModelError, NotFoundError, StoreError, suggest
 from rlm_memory.home import database_path
-from rlm_memory.memory import SUPERSEDED_BY, Change, Hit, Link, Memory, Revision, Session
+from rlm_memory.memory import (
+    SUPERSEDED_BY,
+    Change,
+    Dated,
+    Hit,
+    Link,
+    Memory,
+    Revision,
+    Session,
+    localized,
+)
 from rlm_memory.models import Completer, Embedder
 from rlm_memory.settings import Overrides, Settings, load_settings
 
@@ -79,7 +89,7 @@ class MemoryStore:
         self.clock: Clock = lambda: to_utc(clock())
         self.db = Database(database_path(self.settings))
         self.searcher = Searcher(self.db, self.settings, self.clock, self._make_embedder)
-        self._user = self.settings.user
+        self._user, self._zone = self.settings.user, self.settings.zone
         self._touched: Counter[str] = Counter()
         self._touching = threading.Lock()
         self._resumed: list[PurgeJob] = []
@@ -118,7 +128,7 @@ class MemoryStore:
         A `batch` names a group of changes, such as an import, which maintenance compares later.
         """
         with self.db.writing() as connection:
-            writer = Writer(connection, self._user, self.clock(), action, reason, batch)
+            writer = Writer(connection, self._user, self.clock(), action, reason, batch, self._zone)
             yield writer
             writer.flush()
             if batch is None and 0 < len(writer.stated) <= _SETTLED_AT_ONCE:
@@ -217,7 +227,8 @@ class MemoryStore:
                 stored = memories.by_id(connection, self._user, checked_text("id", id))
             else:
                 stored = memories.by_key(connection, self._user, checked_text("key", key))
-        return stored.memory if stored and stored.memory.status == "current" else None
+        current = stored and stored.memory.status == "current"
+        return localized(stored.memory, self._zone) if stored and current else None
 
     def recall(
         self, limit: int | None = None, *, order: str = "newest", **filters: Unpack[FilterArguments]
@@ -227,7 +238,9 @@ class MemoryStore:
             raise InputError(f"unknown order {order!r}. {suggest(str(order), memories.ORDERS)}")
         limit = None if limit is None else checked_count("limit", limit)
         with self.db.reading() as connection:
-            return Memories(memories.select(connection, self._filters(filters), order, limit))
+            return Memories(
+                self._local(memories.select(connection, self._filters(filters), order, limit))
+            )
 
     def count(self, **filters: Unpack[FilterArguments]) -> int:
         """How many memories pass the filters."""
@@ -271,14 +284,14 @@ class MemoryStore:
             hits = find(query, top_k)
         if touch:
             self.touch(hit.id for hit in hits)
-        return Hits(hits, query)
+        return Hits(self._local(hits), query)
 
     def versions(self, id: str) -> list[Memory]:
         """Every version of a memory, oldest first, after those of what it superseded."""
         id = checked_text("id", id)
         with self.db.reading() as connection:
             return Versions(
-                memory
+                localized(memory, self._zone)
                 for each in [*self._predecessors(id), id]
                 for memory, _ in versions.history(connection, self._user, each)
             )
@@ -286,7 +299,11 @@ class MemoryStore:
     def as_of(self, time: TimeLike, recorded: bool = False) -> list[Memory]:
         """What held at `time`, or with `recorded`, what the store believed then. Oldest first."""
         with self.db.reading() as connection:
-            return Memories(versions.as_of(connection, self._user, to_utc(time), recorded))
+            return Memories(
+                self._local(
+                    versions.as_of(connection, self._user, to_utc(time, zone=self._zone), recorded)
+                )
+            )
 
     def around(self, id: str, n: int = 2) -> list[Memory]:
         """A memory with the `n` turns on each side of it."""
@@ -294,12 +311,12 @@ class MemoryStore:
             stored = memories.by_id(connection, self._user, checked_text("id", id))
             if stored is None or stored.memory.status == "forgotten":
                 raise NotFoundError(f"there is no memory {id!r}")
-            return Memories(sessions.around(connection, stored, checked_count("n", n)))
+            return Memories(self._local(sessions.around(connection, stored, checked_count("n", n))))
 
     def sessions(self, id: str | None = None) -> list[Session]:
         """All sessions, oldest first, or only the one named."""
         with self.db.reading() as connection:
-            return sessions.select(connection, self._user, id)
+            return self._local(sessions.select(connection, self._user, id))
 
     def links(
         self, *, from_id: str | None = None, kind: str | None = None, to_id: str | None = None
@@ -314,8 +331,10 @@ class MemoryStore:
         """The log, newest first."""
         limit = None if limit is None else checked_count("limit", limit)
         with self.db.reading() as connection:
-            return changes.select(
-                connection, self._user, memory_id=memory_id, batch=batch, limit=limit
+            return self._local(
+                changes.select(
+                    connection, self._user, memory_id=memory_id, batch=batch, limit=limit
+                )
             )
 
     def revision(self) -> Revision:
@@ -444,13 +463,26 @@ class MemoryStore:
 
     # Maintenance
 
-    def extract(self, session_id: str | None = None, *, dry_run: bool = False) -> "Report":
-        """Have the model take observations from a session's new turns, or from all that wait."""
-        from rlm_memory.env.lifecycle.observations import extract
+    def extract(
+        self,
+        session_id: str | None = None,
+        *,
+        dry_run: bool = False,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> "Report":
+        """Have the model take observations from a session's unread turns, or from all of them.
+
+        It stops at the configured budget, and goes on from there next time. A `dry_run` estimates
+        the calls and tokens. `progress` gets the turns done and their total.
+        """
+        from rlm_memory.env.lifecycle.observations import extract, extract_all
         from rlm_memory.env.lifecycle.run import Run
 
         run = Run(self, "extract", dry_run)
-        extract(run, session_id)
+        if session_id is None:
+            extract_all(run, progress)
+        else:
+            extract(run, session_id)
         return run.report
 
     def maintain(
@@ -505,8 +537,13 @@ class MemoryStore:
     ) -> "ImportSummary":
         """Import a file or folder, or several. The options are those of `rlm-memory import`."""
         from rlm_memory.env.importing.run import import_paths
+        from rlm_memory.env.lifecycle.run import Run
+        from rlm_memory.env.lifecycle.standing import find_standing
 
-        return import_paths(self, paths, **options)
+        summary = import_paths(self, paths, **options)
+        if summary.id is not None:
+            find_standing(Run(self, "import"))
+        return summary
 
     def export(
         self,
@@ -583,16 +620,19 @@ class MemoryStore:
         return hosted_embedder(name, self.settings)
 
     def _filters(self, criteria: Mapping[str, Any]) -> Filters:
-        return Filters.parse(self._user, **criteria)
+        return Filters.parse(self._user, self.clock().astimezone(self._zone), **criteria)
+
+    def _local(self, values: Iterable[Dated]) -> list[Dated]:
+        return [localized(value, self._zone) for value in values]
 
     def _as_settled(self, writer: Writer, written: list[Memory]) -> list[Memory]:
         """Read again the notes that were compared, since one dated early may be retired at once."""
         if not 0 < len(writer.stated) <= _SETTLED_AT_ONCE:
-            return written
+            return self._local(written)
         with self.db.reading() as connection:
             latest = memories.by_ids(connection, self._user, writer.stated)
         retired = {id: each for id, each in latest.items() if each.status != "current"}
-        return [retired.get(each.id, each) for each in written]
+        return self._local(retired.get(each.id, each) for each in written)
 
     def _predecessors(self, id: str) -> list[str]:
         """The memories that `id` superseded, and those that they did, oldest first."""

@@ -14,7 +14,7 @@ from rlm_memory.env.records import MAX_CONTENT, checked_count, checked_text
 from rlm_memory.env.store import Store
 from rlm_memory.env.terms import spell
 from rlm_memory.errors import InputError, suggest
-from rlm_memory.memory import DERIVED_FROM, Memory
+from rlm_memory.memory import DERIVED_FROM, Memory, localized
 
 _STRATEGIES = ("relevance", "recency", "hybrid")
 _WIDTHS = (600, 200, 80)  # Characters of a memory shown: the most that still fits.
@@ -148,7 +148,7 @@ def _choose(
         scored = [(_score(c.memory, weight * c.worth / best, strategy, now), c) for c in drawn]
         scored.sort(key=lambda pair: -pair[0])
         new = ((score, each) for score, each in scored if novelty.admits(each.memory))
-        ranked += [(score, source, _warned(store, each)) for score, each in islice(new, cap)]
+        ranked += [(score, source, _shown(store, each)) for score, each in islice(new, cap)]
     ranked.sort(key=lambda entry: -entry[0])
     return [entry[1:] for entry in ranked]
 
@@ -182,14 +182,15 @@ def _words(memory: Memory) -> str:
     return spell(text) or text
 
 
-def _warned(store: Store, candidate: Candidate) -> Candidate:
-    """Says so if a memory is on one side of an open conflict."""
+def _shown(store: Store, candidate: Candidate) -> Candidate:
+    """On the user's clock, and with a warning if it is on one side of an open conflict."""
     id = candidate.memory.id
     others = [link.to_id for link in store.links(from_id=id, kind=CONFLICTS_WITH)]
     others += [link.from_id for link in store.links(to_id=id, kind=CONFLICTS_WITH)]
     other = next(filter(store.get, others), None)
     warning = f", may conflict with {other}" if other else ""
-    return replace(candidate, reason=candidate.reason + warning)
+    memory = localized(candidate.memory, store.settings.zone)
+    return replace(candidate, memory=memory, reason=candidate.reason + warning)
 
 
 def _renderings(source: str, candidate: Candidate) -> Iterable[str]:

@@ -54,7 +54,10 @@ def import_paths(
 
     Keyword search finds the memories on return, and `store.sync()` waits for their embedding.
     """
-    chosen, report = _options(options), progress or (lambda done, total: None)
+    chosen, report = (
+        _options(options, str(store.settings.zone)),
+        progress or (lambda done, total: None),
+    )
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     summary, home = ImportSummary(dry_run=chosen.dry_run), store.settings.home
     with ExitStack() as stack:
@@ -182,13 +185,15 @@ class _Owners:
             yield entry
 
 
-def _options(given: dict[str, Any]) -> Options:
+def _options(given: dict[str, Any], zone: str) -> Options:
     known = [each.name for each in fields(Options)]
     for name in given.keys() - known:
         raise InputError(f"unknown import option {name!r}. {suggest(name, known)}")
     if isinstance(given.get("tags"), str):
         given["tags"] = [given["tags"]]
-    return Options(**{name: value for name, value in given.items() if value is not None})
+    chosen = {name: value for name, value in given.items() if value is not None}
+    chosen.setdefault("timezone", zone)
+    return Options(**chosen)
 
 
 def _read(sources: list[Source], checker: Checker, spool: _Spool, report: Progress) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
 from rlm_memory.env.kinds import HANDOFF, PROMOTED, RECORDS, REFLECTION, REPEATS, SUMMARY
@@ -47,8 +47,9 @@ def week_of(time: datetime) -> str:
 
 def reflect(run: Run, week: str | None = None, project: str | None = None) -> Digest:
     """For an ISO week such as 2026-W10, or else the last seven days. Again makes a new version."""
-    span = (run.now - WEEK, run.now) if week is None else _span(week)
-    week = week_of(span[1])
+    zone = run.store.settings.zone
+    span = (run.now - WEEK, run.now) if week is None else _span(week, zone)
+    week = week_of(span[1].astimezone(zone))
     sections = _sections(run, span, project)
     parts = [
         "\n".join([f"## {title}", *(f"- {text} [{', '.join(ids)}]" for text, ids in lines)])
@@ -73,9 +74,9 @@ def reflect(run: Run, week: str | None = None, project: str | None = None) -> Di
     return Digest(week, content, cited, stored.id if stored else None, run.report)
 
 
-def _span(week: str) -> tuple[datetime, datetime]:
+def _span(week: str, zone: tzinfo) -> tuple[datetime, datetime]:
     try:
-        start = datetime.fromisoformat(f"{week.strip().upper()}-1").replace(tzinfo=UTC)
+        start = datetime.fromisoformat(f"{week.strip().upper()}-1").replace(tzinfo=zone)
         return start, start + WEEK - timedelta(microseconds=1)
     except (ValueError, AttributeError, OverflowError):
         raise InputError(f"week must be an ISO week such as 2026-W10, not {week!r:.80}") from None

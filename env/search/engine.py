@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rlm_memory.clock import Clock
 from rlm_memory.env.filters import Filters
-from rlm_memory.env.search import chunks, ranking
+from rlm_memory.env.search import chunks, ranking, updates
 from rlm_memory.env.search.candidates import Candidates, Gatherer, MeaningSearch
 from rlm_memory.env.search.indexing import Indexer, Progress, Synced
 from rlm_memory.env.search.query import Query, parse
@@ -33,7 +33,7 @@ class Searcher:
         hosted: Callable[[str], Embedder] | None = None,
     ) -> None:
         self._db, self._clock, self._user = db, clock, settings.user
-        self._settings = settings.search
+        self._settings, self._zone = settings.search, settings.zone
         self._weights = ranking.checked_weights(settings.search.weights)
         self._indexer = Indexer(db, settings, hosted)
         model = settings.search.reranker
@@ -57,12 +57,16 @@ class Searcher:
             raise InputError(f"fusion must be 'signals' or 'rrf', not {fusion!r}")
         top_k = self._settings.top_k if top_k is None else top_k
         with self._db.reading() as connection:
-            parsed = parse(query, keywords.speakers(connection, self._user), self._clock())
+            parsed = parse(
+                query,
+                keywords.speakers(connection, self._user),
+                self._clock().astimezone(self._zone),
+            )
             total = keywords.totals(connection, self._user).memories
         if not (parsed.text and total and top_k):
             return []
         reranker = None if semantic is False else self._reranker
-        count = min(max(top_k, ranking.RERANKED if reranker else 0), total)
+        count = min(max(top_k + updates.RUNNERS_UP, ranking.RERANKED if reranker else 0), total)
 
         def rank(meaning: MeaningSearch | None) -> list[Hit]:
             return self._rank(parsed, count, filters, meaning, explain, fusion, cut)
@@ -73,7 +77,7 @@ class Searcher:
         if hits is None:
             hits = rank(None)
         hits = reranker.rerank(parsed.text, hits) if reranker else hits
-        return hits[:top_k] if cut else hits
+        return updates.marked(hits[:top_k], hits, parsed.terms) if cut else hits
 
     def vectors(self, ids: Iterable[str]) -> "dict[str, Vectors]":
         """A unit vector for each of `ids` that is current. Raises `EmbedderError`."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from rlm_memory.env.terms import fold, pairs, pieces, spell, stem
 
@@ -160,11 +160,16 @@ def _absolute(parts: dict[str, str | None], now: datetime) -> list[Period]:
     periods = []
     for each in [int(year)] if year else range(now.year - _YEARS_BACK, now.year + 1):
         if not month:
-            periods.append((datetime(each, 1, 1, tzinfo=UTC), datetime(each + 1, 1, 1, tzinfo=UTC)))
+            periods.append(
+                (
+                    datetime(each, 1, 1, tzinfo=now.tzinfo),
+                    datetime(each + 1, 1, 1, tzinfo=now.tzinfo),
+                )
+            )
             continue
         number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
         try:
-            start = datetime(each, number, int(day or 1), tzinfo=UTC)
+            start = datetime(each, number, int(day or 1), tzinfo=now.tzinfo)
         except ValueError:
             continue
         end = start + timedelta(days=1) if day else (start + timedelta(days=32)).replace(day=1)

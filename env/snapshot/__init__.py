@@ -11,9 +11,10 @@ if TYPE_CHECKING:
 def to_pandas(store: "Store") -> "pd.DataFrame":
     """The current memories, in the order in which they were stored."""
     from rlm_memory.env.snapshot.cache import update_for
+    from rlm_memory.env.snapshot.frames import in_zone
     from rlm_memory.env.snapshot.replica import Replica
 
     replica = Replica()
     replica.apply(*update_for(store, None))
     replica.decode("tags", "metadata")
-    return replica.frame()
+    return in_zone(replica.frame(), store.settings.zone)

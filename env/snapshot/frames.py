@@ -8,6 +8,7 @@ import json
 import math
 import sys
 from collections.abc import Iterator
+from datetime import UTC, tzinfo
 from typing import Any
 
 import numpy as np
@@ -159,3 +160,11 @@ class JsonColumn(ExtensionArray):
     def _concat_same_type(cls, to_concat: Any) -> "JsonColumn":
         texts = [each._texts for each in to_concat]
         return cls(texts[0]._concat_same_type(texts))
+
+
+def in_zone(frame: pd.DataFrame, zone: tzinfo) -> pd.DataFrame:
+    """Put the frame's times on the clock of `zone`, in place. No values are copied."""
+    for name, kind in frame.dtypes.items() if zone is not UTC else ():
+        if isinstance(kind, pd.DatetimeTZDtype):
+            frame[name] = frame[name].dt.tz_convert(zone)
+    return frame

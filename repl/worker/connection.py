@@ -10,11 +10,11 @@ import pandas as pd
 
 from rlm_memory import errors
 from rlm_memory.env.snapshot import arrow
-from rlm_memory.env.snapshot.frames import copying_on_write, to_frame
+from rlm_memory.env.snapshot.frames import copying_on_write, in_zone, to_frame
 from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import HEADER, Message, frame
 from rlm_memory.repl.wire.values import decode, plain
-from rlm_memory.repl.worker import interrupts
+from rlm_memory.repl.worker import interrupts, times
 
 _SHOWN_FIELDS = (
     "id key created_at type speaker session_id importance tags pool project metadata content"
@@ -75,7 +75,7 @@ def to_value(reply: Message) -> Any:
         frame = to_frame(arrow.from_rows(value["rows"]))
         for name, column in value["extra"].items():
             frame[name] = pd.Series(column, dtype=None if column else float)
-        return copying_on_write(frame)
+        return copying_on_write(in_zone(frame, times.zone))
     value = decode(value)
     if shape == "columns":
         return pd.DataFrame({name: _column(name, items) for name, items in value.items()})
@@ -99,7 +99,7 @@ def _rebuilt(name: str, text: str) -> Exception:
 
 def _column(name: str, items: list[Any]) -> "pd.Series[Any]":
     if name == "at" or name.endswith("_at"):
-        return pd.Series(items, dtype="datetime64[us, UTC]")
+        return pd.Series(items, dtype=pd.DatetimeTZDtype("us", times.zone))
     kinds = set(map(type, items)) - {type(None)}
     if kinds == {int} and None in items:
         return pd.Series(items, dtype="Int64")

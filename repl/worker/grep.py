@@ -10,7 +10,7 @@ import pandas as pd
 
 from rlm_memory.env.filters import Filters
 from rlm_memory.errors import InputError
-from rlm_memory.repl.worker import lines
+from rlm_memory.repl.worker import lines, times
 
 # Patterns on which Arrow's engine, many times faster, finds at least all that Python's does.
 _PLAIN = re.compile(r"(?:[\w |.,'\"@#:/-]|\((?!\?)|\)|\\b(?![*+?])|(?<![*+?])[*+?])*")
@@ -60,7 +60,7 @@ def _filtered(frame: Any, criteria: dict[str, Any]) -> pd.DataFrame:
         raise InputError("filters need whole memories; filter other data with pandas first")
     user = frame["user_id"].iloc[0] if len(frame) else criteria.get("user_id", "")
     mask = pd.Series(True, frame.index)
-    for condition in _conditions(frame, Filters.parse(user, **criteria)):
+    for condition in _conditions(frame, Filters.parse(user, times.now(), **criteria)):
         mask &= condition.to_numpy(bool)
     return frame[mask]
 

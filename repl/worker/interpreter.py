@@ -1,5 +1,6 @@
 """Runs cells, and answers the host's questions about the variables."""
 
+import linecache
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +8,7 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
-from rlm_memory.errors import suggest
+from rlm_memory.errors import InputError, suggest
 from rlm_memory.repl.wire.messages import Message
 from rlm_memory.repl.wire.values import encode
 from rlm_memory.repl.worker import (
@@ -18,12 +19,14 @@ from rlm_memory.repl.worker import (
     lines,
     plots,
     render,
+    times,
     tracebacks,
 )
 from rlm_memory.repl.worker.connection import HostConnection, open_output, to_value
 from rlm_memory.repl.worker.keeping import cited_ids, entry
 from rlm_memory.repl.worker.live import TABLES, LiveTables
 from rlm_memory.repl.worker.namespace import Namespace, blank_answer
+from rlm_memory.repl.worker.saved import SavedFunctions
 from rlm_memory.repl.worker.toolkit import Toolkit
 from rlm_memory.text import clip
 
@@ -45,6 +48,7 @@ class Interpreter:
         self._contents: str = setup["contents"]
         self._table_names = TABLES if "memories" in self._reference else ()
         self._tables = LiveTables(host, self.namespace.variables)
+        self.saved = SavedFunctions(host, self.namespace.builtins, self._define)
         self._absent: dict[str, str] = setup["absent"]
         self.file_name = ""
         """The name of the file that `context` was read from, if it is one file."""
@@ -52,6 +56,7 @@ class Interpreter:
         self._outcome: Message = {}
         self._rich: bool | str = False
         self._stdout = sys.stdout = sys.stderr = open_output()
+        times.set_zone(setup["timezone"])
         render.set_budget(setup["output_chars"])
         toolkit = Toolkit(self)
         for name in (name for name in vars(Toolkit) if not name.startswith("_")):
@@ -103,6 +108,11 @@ class Interpreter:
     def keep(self, value: Any, note: str | None) -> None:
         self._host.call("<keep>", entry(value, note), {})
 
+    def save_function(self, function: Any) -> str:
+        if not self._table_names:
+            raise InputError(self._absent["memories"])
+        return self.saved.save(function, self.namespace.variables)
+
     def lookup(self, name: str) -> Any:
         if name in self._table_names:
             self._tables.refresh(name)
@@ -124,11 +134,12 @@ class Interpreter:
         if self._rich:
             self._show(f"{self._help(subject)}\n")
         else:
-            print(self._contents if subject is None else clip(self._help(subject), _LONGEST_HELP))
+            text = self._help(subject)
+            print(text if subject is None else clip(text, _LONGEST_HELP))
 
     def _help(self, subject: Any) -> str:
         if subject is None:
-            return self._contents
+            return (self.saved.help() if self._table_names else "") + self._contents
         for name in self._table_names:
             if subject is self.namespace.variables.get(name):
                 subject = name
@@ -137,6 +148,8 @@ class Interpreter:
             name is subject or subject == self.namespace.helpers.get(name)
         ):
             return "\n".join(self._reference[name])
+        if self._table_names and name and (source := self.saved.help(name)):
+            return source
         if isinstance(subject, str):
             with suppress(LookupError):
                 return introspection.document(subject, self._resolve(subject))
@@ -155,6 +168,8 @@ class Interpreter:
         try:
             if self._table_names:
                 self._tables.prepare(cell.words)
+                self.saved.begin()
+                self.saved.offer(source, variables)
             with suppress(_Finished), interrupts.allowed(True):
                 exec(cell.code, variables)
             self._take_answer()
@@ -163,6 +178,14 @@ class Interpreter:
                 answer["ready"] = False
             raise
         self._outcome["images"] = plots.collect()
+
+    def _define(self, source: str, name: str, bound: dict[str, Any]) -> None:
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        cell = compiling.compile_cell(
+            source, name, self._table_names, self.namespace.helpers, restricted=self._restricted
+        )
+        self._tables.prepare(cell.words)
+        exec(cell.code, self.namespace.variables, bound)
 
     def _on_fetch(self, name: str) -> None:
         self._set_final(self.lookup(name))

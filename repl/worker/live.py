@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from rlm_memory.env.snapshot.frames import JSON_COLUMNS, copying_on_write
+from rlm_memory.env.snapshot.frames import JSON_COLUMNS, copying_on_write, in_zone
 from rlm_memory.env.snapshot.replica import Replica
 from rlm_memory.env.snapshot.updates import Update
-from rlm_memory.repl.worker import interrupts
+from rlm_memory.repl.worker import interrupts, times
 from rlm_memory.repl.worker.connection import HostConnection, to_value
 
 TABLES = ("memories", "sessions")
@@ -81,7 +81,7 @@ class LiveTables:
         reply = self._host.call("<memories>", [self._replica.position], {})
         update, pending = reply["value"]
         self._replica.apply(Update(*update), reply["descriptor"])
-        return self._replica.frame(pending)
+        return in_zone(self._replica.frame(pending), times.zone)
 
     def _all_sessions(self) -> pd.DataFrame:
         if self._revision is None or not self._sessions or self._sessions[0] != self._revision:

@@ -15,7 +15,7 @@ from typing import Any, cast
 from rlm_memory.env.snapshot.replica import Replica
 from rlm_memory.repl.jail import layers, seccomp
 from rlm_memory.repl.jail.supervisor import Supervisor
-from rlm_memory.repl.worker import guards, plots, render, serving, tracebacks
+from rlm_memory.repl.worker import guards, plots, render, serving, times, tracebacks
 from rlm_memory.tokens import encoding
 
 # Our own modules cannot be read from the jail, so those that load lazily are loaded here.
@@ -44,6 +44,7 @@ def main() -> None:
         seccomp.allow_list(files=mode == "landlock")
     layers.readable()
     render.install()
+    times.allow_naive_comparisons()
     plots.install()
     tracebacks.shorten_warnings()
     Replica().frame()  # pandas sets much up on first use, and this way every worker shares it.

@@ -18,8 +18,8 @@ _CELL = "<cell "
 _MOST_FRAMES, _LONGEST_LINE, _LONGEST_MESSAGE, _MOST_COLUMNS = 8, 200, 2_000, 40
 _HINTS = {
     r"Invalid comparison between dtype=datetime64|(offset|tz)-naive and (offset|tz)-aware": (
-        "Times here are UTC and aware. Compare with text, as in created_at >= '2024-05-01', or "
-        "with pd.Timestamp('2024-05-01', tz='UTC')."
+        "Times here have a zone. For now, write pd.Timestamp.now('UTC'); for a day, "
+        "pd.Timestamp('2024-05-01', tz=memories.created_at.dt.tz)."
     ),
     r"^PermissionError|^FileNotFoundError|URLError": (
         "The sandbox has no files and no network. The data is in `memories` and `context`; to "

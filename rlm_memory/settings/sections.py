@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any, Literal
 
@@ -205,6 +206,10 @@ class Settings(Section):
     home: Path
     agent: str = setting("default", "Which store in the home to use.")
     user: str = setting("default", "Whose memories in that store to see.")
+    timezone: str | None = setting(
+        None, "The zone of days and of shown times, such as `Asia/Tokyo`. Unset, it is UTC."
+    )
+    user_timezones: Mapping[str, str] = setting({}, "By user, a zone in place of `timezone`.")
     model: str | None = setting(None, "A litellm model name, or `cmd:COMMAND`.")
     sub_model: str | None = setting(None, "The model for sub-calls, if it is not `model`.")
     api_base: str | None = setting(None, "The models' server, for Ollama, vLLM and the like.")
@@ -219,6 +224,8 @@ class Settings(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _zone(self.timezone)
+        _zone(self.user_timezones.get(self.user))
         plain = all(letter.isalnum() or letter in "._-@" for letter in self.agent)
         if not (plain and self.agent[:1].isalnum() and len(self.agent.encode()) <= _LONGEST_AGENT):
             raise ConfigError(
@@ -229,3 +236,24 @@ class Settings(Section):
             raise ConfigError(
                 f"user must be 1 to {_LONGEST_USER} printable characters, not {self.user!r:.120}"
             )
+
+    @property
+    def zone(self) -> tzinfo:
+        """This user's time zone."""
+        return _zone(self.user_timezones.get(self.user, self.timezone))
+
+
+def _zone(name: str | None) -> tzinfo:
+    if name in (None, "UTC"):
+        return UTC
+    from zoneinfo import ZoneInfo, available_timezones
+
+    try:
+        return ZoneInfo(str(name))
+    except (LookupError, ValueError, OSError):
+        from difflib import get_close_matches
+
+        known = sorted(available_timezones())
+        city = [each for each in known if each.lower().endswith(str(name).lower())]
+        like = [*city, *get_close_matches(str(name), known, n=1), "Europe/Oslo"][0]
+        raise ConfigError(f"unknown timezone {name!r:.80}; give a name such as {like}") from None

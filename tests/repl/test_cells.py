@@ -73,7 +73,7 @@ def test_a_traceback_shows_only_the_cells_own_lines(start):
         ("memories.apply(lambda r: r['contnet'], axis=1)", "Did you mean 'content'?"),
         ("memories.iloc[0].contnet", "Did you mean 'content'?"),
         ("memories['zzz']", "It has: id, key, content"),
-        ("memories[memories.created_at > datetime(2024, 1, 1)]", "tz='UTC'"),
+        ("memories.created_at - datetime(2024, 1, 1)", "tz=memories.created_at.dt.tz"),
         ("memory_search('a', speakr='x')", "Did you mean 'speaker'?"),
         ("for m in memories: m.content", "itertuples"),
         ("memories[0]", ".iloc[0]"),

@@ -80,15 +80,22 @@ def install_command(args: Namespace) -> None:
     store that --home, --agent and --user choose here.
     """
     from rlm_memory.harness_bridges import installers
-    from rlm_memory.harness_bridges.installing import InstallRequest, apply, command_for, steps
+    from rlm_memory.harness_bridges.installing import (
+        InstallRequest,
+        apply,
+        command_for,
+        machine_zone,
+        steps,
+    )
 
     if args.host not in _HOSTS:
         raise InputError(f"unknown host {args.host!r}. {suggest(args.host, _HOSTS)}")
     installer = getattr(installers, _HOSTS[args.host])
     settings = settings_from(args)
+    overrides = [*machine_zone(settings), *args.set]
     config = args.config and args.config.expanduser().absolute()
     plan = installer(
-        InstallRequest(settings, command_for(settings, args.set), args.uninstall, config)
+        InstallRequest(settings, command_for(settings, overrides), args.uninstall, config)
     )
     taken = steps(plan) if args.dry_run else apply(plan)
     changes = [{"action": step.action, "path": str(step.path)} for step in taken]
