@@ -23,6 +23,7 @@ from rlm_memory.arguments import (
 from rlm_memory.clock import Clock, TimeLike, now, to_utc
 from rlm_memory.display.lists import Hits, Memories, Versions
 from rlm_memory.env.filters import Filters
+from rlm_memory.env.projects import widened
 from rlm_memory.env.records import checked_count, checked_text
 from rlm_memory.env.search.engine import Searcher
 from rlm_memory.env.search.indexing import Synced
@@ -620,7 +621,9 @@ class MemoryStore:
         return hosted_embedder(name, self.settings)
 
     def _filters(self, criteria: Mapping[str, Any]) -> Filters:
-        return Filters.parse(self._user, self.clock().astimezone(self._zone), **criteria)
+        return widened(
+            self, Filters.parse(self._user, self.clock().astimezone(self._zone), **criteria)
+        )
 
     def _local(self, values: Iterable[Dated]) -> list[Dated]:
         return [localized(value, self._zone) for value in values]

@@ -63,6 +63,7 @@ def test_a_moved_repository_keeps_its_memories(repository, store, say, knows, co
     new = old.rename(old.with_name("store"))
     assert knows(new)
     store.add("We deploy on Fridays", project=str(new))
+    assert store.recall(project=str(old)) == store.recall(project=str(new)) == store.recall()
     assert {memory.project for memory in store.recall()} == {str(old), str(new)}
     assert store.recap(project=str(new)).handoffs
 
@@ -139,3 +140,11 @@ def test_folders_without_git_are_apart_until_merged(tmp_path, say, knows, cli):
     cli("--user=ada", "projects", "separate", "taxes")
     assert cli("--user=ada", "recall", "--project", tmp_path / "poems", "--json").json() == []
     assert "no project 'nosuch'" in cli("--user=ada", "projects", "merge", "nosuch", "taxes").err
+
+
+def test_a_folder_given_as_the_project_means_its_project(repository, cli, monkeypatch):
+    (source := repository("shop") / "src").mkdir()
+    monkeypatch.chdir(source)
+    assert cli("add", FACT, "--project", ".", "--json").json()["project"] == str(source.parent)
+    assert cli("add", FACT, "--project", "src", "--json").json()["project"] == "src"
+    assert len(cli("search", "port", "--project", "..", "--json").json()) == 1

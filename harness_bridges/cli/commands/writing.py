@@ -22,7 +22,7 @@ def _add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--tag", dest="tags", metavar="TAG", action="append", help="repeatable")
     parser.add_argument("--pool", help="a named collection")
     parser.add_argument("--tier", help="hot (default), warm or cold")
-    parser.add_argument("--project")
+    parser.add_argument("--project", help="a name, or a folder such as .")
     parser.add_argument("--session", dest="session_id", metavar="ID")
     parser.add_argument("--speaker")
     parser.add_argument("--source")
@@ -34,9 +34,9 @@ def _add_options(parser: ArgumentParser) -> None:
 @command(_add_options)
 def add_command(args: Namespace) -> None:
     """Store one memory and print its id."""
-    fields = {name: getattr(args, name) for name in _FIELDS + _MORE}
     text, metadata = text_or_stdin(args.text), _metadata(args.metadata)
     with open_store(args) as store:
+        fields = {name: getattr(args, name) for name in _FIELDS + _MORE}
         memory = store.add(text, metadata=metadata, **fields)
     emit(args, memory.to_dict(), memory.id)
 

@@ -182,3 +182,20 @@ def test_over_http_a_token_decides_the_user_and_the_permissions(home, cli):
             server.terminate()
             for user in ("ada", "bob"):
                 stop_all(load_settings(home, user=user))
+
+
+@REVISIONS
+@pytest.mark.parametrize(("name", "structured"), [("test", True), ("claude-code", False)])
+def test_a_result_is_data_too_unless_the_client_would_hide_its_text(store, mode, name, structured):
+    memory, toolbox = store.add("The ferry leaves at noon"), Toolbox(store)
+    about = mcp.types.Implementation(name=name, version="1")
+
+    async def search():
+        server = make_server(lambda _: toolbox)
+        async with mcp.Client(server, mode=mode, client_info=about) as client:
+            return await client.call_tool("memory_search", {"query": "ferry", "top_k": "1"})
+
+    result = asyncio.run(search())
+    assert memory.content in result.content[0].text
+    listed = (result.structured_content or {}).get("memories", [])
+    assert [each["id"] for each in listed] == [memory.id] * structured
