@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import yaml
 
-from rlm_memory.env.sql import administration, transfer, versions
+from rlm_memory.env.sql import actions, administration, transfer, versions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.files import replacing
@@ -34,7 +34,7 @@ VERSION = 1
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|[\s\x00\ufeff]*[=+\-@＝＋－＠])")
 
 _EXTRAS_A_LINE = 100
-_MOST_EXTRAS = 100_000
+_MOST_EXTRAS = 10_000
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 _ROW_GROUP = 20_000
@@ -147,11 +147,14 @@ class _Selection:
 
 
 def _write_json_lines(selection: _Selection, stream: TextIO) -> int:
-    """Sessions and origins are spread over the memories' lines, so that each line is a memory."""
+    """What belongs to no memory is spread over the memories' lines, so each line is a memory."""
     extras: dict[str, Iterator[Any]] = {
         "sessions": transfer.saved_sessions(selection.connection, selection.user),
         "origins": transfer.unimplied_origins(
             selection.connection, selection.user, selection.forgotten
+        ),
+        "actions": (
+            call.to_dict() for call in actions.select(selection.connection, selection.user)
         ),
     }
     memories, count = selection.everything(), 0

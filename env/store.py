@@ -10,7 +10,7 @@ from rlm_memory.env.search.engine import Searcher
 from rlm_memory.env.search.indexing import Synced
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.writer import Writer
-from rlm_memory.memory import Change, Hit, Link, Memory, Revision, Session
+from rlm_memory.memory import Change, Hit, Link, Memory, Revision, Session, ToolCall
 from rlm_memory.models import Completer
 from rlm_memory.settings import Settings
 
@@ -51,6 +51,7 @@ class Store(Protocol):
     def as_of(self, time: TimeLike, recorded: bool = False) -> list[Memory]: ...
     def around(self, id: str, n: int = 2) -> list[Memory]: ...
     def sessions(self, id: str | None = None) -> list[Session]: ...
+    def actions(self, session_id: str | None = None) -> list[ToolCall]: ...
     def links(
         self, *, from_id: str | None = None, kind: str | None = None, to_id: str | None = None
     ) -> list[Link]: ...

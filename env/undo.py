@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.env.records import checked_count
-from rlm_memory.env.sql import changes, links, memories, origins, versions
+from rlm_memory.env.sql import actions, changes, links, memories, origins, versions
 from rlm_memory.env.sql.database import POLL, Connection
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.writer import Writer
@@ -107,6 +107,7 @@ def _undo_one(change: Change, writer: Writer) -> None:
         if each.added and each.status != "forgotten":
             writer.withdraw(each.id)
     links.revert(connection, user, change.id, writer.change())
+    actions.revert(connection, user, change.id, writer.change())
     origins.release(connection, user, change.id)
     changes.mark_undone(connection, change.id, writer.change())
 

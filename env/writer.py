@@ -64,6 +64,8 @@ class Writer:
         self.stated: dict[str, None] = {}
         """In order, the ids of the notes that were added, repeated or reworded."""
         self._restated = 0
+        self.calls = 0
+        """How many tool calls it has stored."""
         self._last_seq: dict[str, int] = {}
         self._entry = (action, reason, batch)
         self._unindexed: dict[int, tuple[Indexed | None, Indexed | None]] = {}

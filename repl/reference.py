@@ -14,7 +14,7 @@ from rlm_memory.repl.worker.toolkit import Toolkit
 
 _IMPORTED = "pd, np, re, json, math, datetime, timedelta, timezone, Counter, defaultdict"
 _GROUPS = {
-    "Data": ("memories", "sessions", "context"),
+    "Data": ("memories", "sessions", "actions", "context"),
     "Reading": ("grep", *READING),
     "Writing": (*WRITING, "save_function"),
     "Text": ("read_lines", "chunk", "count_tokens"),
@@ -32,6 +32,12 @@ _VARIABLES = {
     "sessions": (
         "A DataFrame of the sessions: id, title, started_at, last_at, memories (a count).\n\n"
         "Also parent_id, project, status, ended_at and metadata. `id` is a memory's `session_id`."
+    ),
+    "actions": (
+        "A DataFrame of agents' tool calls, oldest first: created_at, tool, command, path, ok, "
+        "result_id (the output, in `memories`).\n\n"
+        "Also id, session_id, project and arguments (JSON text). `ok` is missing for a call that "
+        "was not seen to end. A patch has a row for each file."
     ),
     "context": (
         "The text, list or table that the caller passed, or None.\n\n"
@@ -65,7 +71,7 @@ def names(
     functions: Iterable[HostFunction] = (), *, store: bool = True, read_only: bool = False
 ) -> list[Name]:
     """What a `Sandbox` made with these arguments offers, in the order to teach it."""
-    hidden: tuple[str, ...] = () if store else ("memories", "sessions", *READING)
+    hidden: tuple[str, ...] = () if store else ("memories", "sessions", "actions", *READING)
     hidden += _GROUPS["Writing"] if read_only or not store else ()
     own = [name for name in _own_names() if name.name not in hidden]
     last = next(place for place, name in enumerate(own) if name.group == "Results")

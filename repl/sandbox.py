@@ -274,7 +274,7 @@ class Sandbox:
         stored = self._store is not None
         names = reference.names(self._functions.values(), store=stored, read_only=self._read_only)
         of_the_store = (*READING, *WRITING)
-        absent = dict.fromkeys(("memories", "sessions", *of_the_store), _NO_STORE)
+        absent = dict.fromkeys(("memories", "sessions", "actions", *of_the_store), _NO_STORE)
         return {
             "names": {name.name: [name.signature, name.doc] for name in names},
             "contents": reference.contents(names),

@@ -144,7 +144,30 @@ class Session:
     metadata: dict[str, Any]
 
 
-Dated = TypeVar("Dated", bound=Memory | Session | Change)
+@dataclass(frozen=True)
+class ToolCall:
+    """A row of `actions`: something that an agent did, without credentials and cut to size.
+
+    `arguments` is JSON text. `ok` is None if the call was not seen to end. `result_id` names the
+    memory that holds its output, if it had any.
+    """
+
+    id: str
+    session_id: str | None
+    project: str | None
+    created_at: datetime
+    tool: str
+    command: str | None
+    path: str | None
+    arguments: str
+    ok: bool | None
+    result_id: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"created_at": self.created_at.isoformat()}
+
+
+Dated = TypeVar("Dated", bound=Memory | Session | Change | ToolCall)
 
 
 def localized(value: Dated, zone: tzinfo) -> Dated:

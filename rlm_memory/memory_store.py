@@ -27,7 +27,7 @@ from rlm_memory.env.projects import widened
 from rlm_memory.env.records import checked_count, checked_text
 from rlm_memory.env.search.engine import Searcher
 from rlm_memory.env.search.indexing import Synced
-from rlm_memory.env.sql import administration, changes, links, memories, sessions, versions
+from rlm_memory.env.sql import actions, administration, changes, links, memories, sessions, versions
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.undo import undo
 from rlm_memory.env.writer import Writer
@@ -42,6 +42,7 @@ from rlm_memory.memory import (
     Memory,
     Revision,
     Session,
+    ToolCall,
     localized,
 )
 from rlm_memory.models import Completer, Embedder
@@ -318,6 +319,15 @@ class MemoryStore:
         """All sessions, oldest first, or only the one named."""
         with self.db.reading() as connection:
             return self._local(sessions.select(connection, self._user, id))
+
+    def actions(self, session_id: str | None = None) -> list[ToolCall]:
+        """The tool calls that agents made, oldest first: all, or a session's and its subagents'."""
+        with self.db.reading() as connection:
+            if session_id is None:
+                return self._local(list(actions.select(connection, self._user)))
+            id = checked_text("session_id", session_id)
+            chosen = sessions.with_subagents(connection, self._user, id)
+            return self._local(list(actions.select(connection, self._user, chosen)))
 
     def links(
         self, *, from_id: str | None = None, kind: str | None = None, to_id: str | None = None

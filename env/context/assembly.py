@@ -84,9 +84,22 @@ def assemble(
         for source, each in picked
         if any(block.add(line) for line in _renderings(source, each))
     ]
+    order = _reading_order(items)
+    block.reorder(order)
+    items = [items[place] for place in order]
     # Only what the task called for counts as used, or whatever is always shown would never fade.
     store.touch(item.id for item in items if task and item.source in RELEVANT_ONLY)
     return Context(block.text, items, block.tokens, budget, profile, len(picked) - len(items))
+
+
+def _reading_order(items: list[Item]) -> list[int]:
+    """The places of `items`, with one session's turns together and in the order they were said."""
+    first: dict[object, int] = {}
+    keys = []
+    for place, memory in enumerate(item.memory for item in items):
+        group = place if memory.seq is None else memory.session_id
+        keys.append((first.setdefault(group, place), memory.created_at, memory.seq))
+    return sorted(range(len(items)), key=keys.__getitem__)
 
 
 def size(text: str, exact: bool) -> int:
@@ -118,6 +131,9 @@ class LineBudget:
     @property
     def tokens(self) -> int:
         return self._tokens if self._lines else 0
+
+    def reorder(self, places: list[int]) -> None:
+        self._lines = [self._lines[place] for place in places]
 
     def add(self, line: str) -> bool:
         """False if the line does not fit."""

@@ -17,10 +17,12 @@ from rlm_memory.env.importing.formats import (
     claude_ai,
     claude_code,
     clawvault,
+    codex,
     markdown,
     mem0,
     messages,
     openclaw,
+    openclaw_database,
     plain,
     rows,
     table,
@@ -38,6 +40,7 @@ _JSON_FORMATS: dict[str, tuple[Callable[[dict[str, Any]], bool], _JsonReader]] =
     "chatgpt": (chatgpt.matches, chatgpt.read),
     "claude-ai": (claude_ai.matches, claude_ai.read),
     "claude-code": (claude_code.matches, claude_code.read),
+    "codex": (codex.matches, codex.read),
     "openclaw": (openclaw.matches, openclaw.read),
     "mem0": (mem0.matches, mem0.read),
 }
@@ -78,6 +81,10 @@ class FileReader:
             pass
 
     def _items(self, reading: Reading) -> Iterator[Item]:
+        if openclaw_database.matches(reading.source):
+            self.format = "openclaw"
+            yield from openclaw_database.read(reading)
+            return
         with reading.open() as stream:
             head = stream.read(_HEAD).lstrip("\ufeff")
         if not head.strip():

@@ -31,6 +31,14 @@ class Record:
 
 
 @dataclass(slots=True)
+class Called:
+    """A tool call, as `actions.save` takes it. It comes after the turn that holds its result."""
+
+    line: int
+    fields: dict[str, Any]
+
+
+@dataclass(slots=True)
 class Exported:
     """A line of our own lossless export."""
 
@@ -64,7 +72,7 @@ class LeftOut:
     count: int = 1
 
 
-Item = Record | Exported | SessionFacts | Problem | LeftOut
+Item = Record | Called | Exported | SessionFacts | Problem | LeftOut
 
 
 class UnrecognisedError(InputError):

@@ -1,14 +1,17 @@
 """Checks and stores the lines of our own JSON Lines export, with their versions and links."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from rlm_memory.clock import to_utc
+from rlm_memory.env import actions
 from rlm_memory.env.exporting import ENVELOPE, VERSION
 from rlm_memory.env.importing.shapes import as_dict
 from rlm_memory.env.records import (
     checked_fields,
+    checked_flag,
     checked_metadata,
     checked_text,
     complete,
@@ -19,7 +22,7 @@ from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.sql.sessions import SESSION_FIELDS
 from rlm_memory.env.writer import Writer, add_record
 from rlm_memory.errors import InputError
-from rlm_memory.memory import FIELDS, Link, Memory
+from rlm_memory.memory import FIELDS, Link, Memory, ToolCall
 
 _DRIFTING = ("updated_at", "last_accessed", "access_count", "valid_to")
 
@@ -31,6 +34,7 @@ class Archived:
     links: list[Link]
     sessions: list[dict[str, Any]]
     origins: dict[bytes, str]
+    calls: list[ToolCall]
 
 
 def checked(line: dict[str, Any], user: str, now: datetime) -> Archived:
@@ -51,12 +55,13 @@ def checked(line: dict[str, Any], user: str, now: datetime) -> Archived:
             [Link(history[-1].id, kind, to) for kind, to in ends],
             [_session(each) for each in extra.get("sessions", [])],
             {bytes.fromhex(h): checked_text("holder", id) for h, id in extra.get("origins", [])},
+            [_call(each) for each in extra.get("actions", [])],
         )
     except InputError:
         raise
     except (TypeError, ValueError, LookupError, AttributeError):
         raise InputError(
-            f"the versions, links or sessions under {ENVELOPE!r} are damaged"
+            f"the versions, links, sessions or actions under {ENVELOPE!r} are damaged"
         ) from None
 
 
@@ -73,6 +78,8 @@ def store(writer: Writer, line: Archived, local_ids: dict[str, str]) -> str | No
         transfer.claim_hashed(
             connection, writer.user, hashed, line.origins[hashed], writer.change()
         )
+    for call in line.calls:
+        actions.add(writer, call)
     return outcome
 
 
@@ -99,6 +106,18 @@ def _session(fields: dict[str, Any]) -> dict[str, Any]:
         return (checked_metadata if name == "metadata" else checked_text)(name, fields[name])
 
     return {"id": value("id")} | {n: value(n) for n in SESSION_FIELDS if n in fields}
+
+
+def _call(fields: dict[str, Any]) -> ToolCall:
+    if not re.fullmatch(r"a[0-9a-f]{14}(\.\d{1,3})?", fields["id"]):
+        raise ValueError
+    texts: dict[str, Any] = {
+        name: None if fields[name] is None else checked_text(name, fields[name])
+        for name in ("session_id", "project", "command", "path", "result_id")
+    }
+    texts |= {n: checked_text(n, fields[n]) for n in ("id", "tool", "arguments")}
+    ok = None if fields["ok"] is None else checked_flag("ok", fields["ok"])
+    return ToolCall(**texts, created_at=to_utc(fields["created_at"], "created_at"), ok=ok)
 
 
 def _store_memory(writer: Writer, past: list[Memory], local_ids: dict[str, str]) -> str:

@@ -17,6 +17,7 @@ FORMATS = (
     "chatgpt",
     "claude-ai",
     "claude-code",
+    "codex",
     "openclaw",
     "mem0",
     "messages",

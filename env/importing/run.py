@@ -14,7 +14,8 @@ from contextlib import ExitStack
 from dataclasses import fields
 from typing import IO, TYPE_CHECKING, Any
 
-from rlm_memory.env.importing.items import Record, SessionFacts, digest
+from rlm_memory.env import actions
+from rlm_memory.env.importing.items import Called, Record, SessionFacts, digest
 from rlm_memory.env.importing.reading import Options
 from rlm_memory.env.importing.sources import Source, find_sources
 from rlm_memory.env.importing.storing import Checker, Entry, store_entry
@@ -123,6 +124,8 @@ class _Spool:
             self.owners[entry.owner] += 1
         if isinstance(entry.what, Record):
             self._characters += len(entry.what.fields["content"])
+        elif isinstance(entry.what, Called):
+            self._characters += len(entry.what.fields.get("arguments", ""))
         elif not isinstance(entry.what, SessionFacts):
             self._characters += sum(len(version.content) for version in entry.what.versions)
         if len(self._batch) >= _BATCH_ENTRIES or self._characters >= _BATCH_CHARACTERS:
@@ -232,6 +235,7 @@ def _write(
             for entry in owners.taken(batch):
                 if outcome := store_entry(writer, entry, local_ids, began):
                     summary.count(outcome)
+            summary.actions += writer.calls
             if writer.change_id is not None:
                 imports.begin(writer.connection, user, id, inputs)
                 summary.id = id
@@ -246,7 +250,9 @@ def _predict(store: "Store", spool: _Spool, owners: _Owners, summary: ImportSumm
     seen: set[int] = set()
     with store.db.reading() as connection:
         for entry in (entry for batch in spool.batches() for entry in owners.taken(batch)):
-            if identity := _identity(entry):
+            if isinstance(entry.what, Called) and "tool" in (call := entry.what.fields):
+                summary.actions += actions.is_new(connection, store.settings.user, call["origin"])
+            elif identity := _identity(entry):
                 known = hash(identity) in seen or _is_stored(
                     connection, store.settings.user, *identity
                 )
@@ -259,7 +265,7 @@ def _identity(entry: Entry) -> tuple[str | None, str | None] | None:
     if isinstance(entry.what, Record):
         given = entry.what.fields
         return given["origin"], given.get("id") if "recorded_at" in given else None
-    if isinstance(entry.what, SessionFacts) or not entry.what.versions:
+    if isinstance(entry.what, SessionFacts | Called) or not entry.what.versions:
         return None
     return entry.what.versions[-1].origin, entry.what.versions[-1].id
 

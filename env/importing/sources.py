@@ -142,6 +142,10 @@ class _Layout:
         # ClawVault saves a note whose title is all CJK under the name ".md".
         if path.name.startswith(".") and path.name != ".md":
             return "hidden"
+        if path.name == "openclaw-agent.sqlite":
+            return None
+        if "tool-results" in path.parts[-2:-1]:
+            return "a tool's long output, of which the transcript has the start"
         if not _READABLE.search(path.name):
             return "not Markdown, text, JSON or CSV"
         if path.parent in self._exports and path.name in _ACCOUNT_FILES:

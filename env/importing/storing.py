@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from rlm_memory.env import actions
 from rlm_memory.env.importing import own_export
 from rlm_memory.env.importing.detection import FileReader
 from rlm_memory.env.importing.items import (
+    Called,
     Exported,
     Item,
     LeftOut,
@@ -29,7 +31,7 @@ from rlm_memory.errors import InputError
 
 @dataclass(slots=True)
 class Entry:
-    what: Record | own_export.Archived | SessionFacts
+    what: Record | Called | own_export.Archived | SessionFacts
     owner: str | None = None
     """The user that the file names for it."""
 
@@ -71,6 +73,9 @@ class Checker:
         if isinstance(item, LeftOut):
             self.summary.left_out[item.reason] += item.count
             return None
+        if isinstance(item, Called):
+            item.fields = present(project=self.options.project) | item.fields
+            return Entry(item, item.fields.pop("user_id", None))
         if isinstance(item, SessionFacts):
             return _session(item)
         if isinstance(item, Problem):
@@ -118,6 +123,9 @@ def store_entry(
         memory, outcome = store_record(writer, entry.what)
         # A copy of something that this very import brought in was not "already imported".
         return "merged" if outcome == "known" and memory and memory.recorded_at > began else outcome
+    if isinstance(entry.what, Called):
+        actions.save(writer, entry.what.fields)
+        return None
     if not isinstance(entry.what, SessionFacts):
         return own_export.store(writer, entry.what, local_ids)
     # Neither a session nor a title that was purged may come back.

@@ -21,6 +21,8 @@ class ImportSummary:
     merged: int = 0
     known: int = 0
     """Stored by an earlier import, whether or not they have since been forgotten."""
+    actions: int = 0
+    """Tool calls that were new."""
     bad: int = 0
     problems: list[str] = field(default_factory=list)
     """The first thousand bad records, each with its file, line and cause."""
@@ -63,7 +65,9 @@ class ImportSummary:
             "bad and skipped": self.bad,
         }
         rest = "".join(f", {count:,} {label}" for label, count in others.items() if count)
-        lines = [f"{verb} {counted(self.added, 'memory', 'memories')} from {files}{kinds}{rest}."]
+        added = counted(self.added, "memory", "memories")
+        added += f" and {counted(self.actions, 'tool call')}" if self.actions else ""
+        lines = [f"{verb} {added} from {files}{kinds}{rest}."]
         lines += [f"Left out {count:,}: {why}." for why, count in self.left_out.most_common()]
         for why, count in Counter(self.skipped_files.values()).most_common(_MOST_SHOWN):
             first = next(name for name, reason in self.skipped_files.items() if reason == why)

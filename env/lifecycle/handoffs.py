@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rlm_memory.arguments import Lines
-from rlm_memory.env.kinds import CHECKPOINT, HANDOFF, is_open
+from rlm_memory.env.kinds import CHECKPOINT, HANDOFF
 from rlm_memory.env.lifecycle import liveness
+from rlm_memory.env.lifecycle.gathering import State, gather
 from rlm_memory.env.lifecycle.observations import extract
 from rlm_memory.env.lifecycle.run import Report, Run
 from rlm_memory.env.records import MAX_METADATA, checked_text
@@ -17,9 +18,9 @@ from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.memory import DERIVED_FROM, Memory
-from rlm_memory.text import shorten
 
-State = dict[str, list[str]]
+GATHERED = "session"
+"""The source of a handoff that was gathered, where the session said nothing of itself."""
 
 _SECTIONS = {
     "working_on": "Working on",
@@ -28,8 +29,14 @@ _SECTIONS = {
     "decisions": "Decisions",
     "open_questions": "Open questions",
 }
+_HEADINGS = {
+    "working_on": "Working on",
+    "files_changed": "Files changed",
+    "still_failing": "Still failing",
+    **_SECTIONS,
+    "promised": "Last promised",
+}
 _IMPORTANCE = {CHECKPOINT: 0.5, HANDOFF: 0.7}
-_GATHERED, _WIDTH = 8, 240
 
 
 class SessionChoice(NamedTuple):
@@ -72,17 +79,18 @@ def checkpoint(
 
 def sleep(store: Store, given: Mapping[str, Lines], done: Lines, choice: SessionChoice) -> Slept:
     """What the caller said is saved before any model is asked, which may take long or fail."""
-    state, handoff = _state(given), None
+    state, handoff, copied = _state(given), None, []
     with store.transaction(HANDOFF) as writer:
         _fulfil(store, writer, done)
         id, project = _session(store, choice)
         if last := store.get(key=f"{CHECKPOINT}:{id}"):
-            state = _carried_over(state, last)
+            carried = _carried_over(state, last)
+            state, copied = carried, [last] if carried != state else []
         earlier = store.get(key=f"{HANDOFF}:{id}")
         # A host that ends the session after the agent's own sleep must not write over that.
         told = earlier is not None and earlier.source is None and not any(map(bool, given.values()))
         if told or any(state.values()):
-            handoff = earlier if told else _write(writer, HANDOFF, state, id, project)
+            handoff = earlier if told else _write(writer, HANDOFF, state, id, project, copied)
         liveness.close(writer, id)
     run = Run(store, "extract")
     extract(run, id)
@@ -90,38 +98,54 @@ def sleep(store: Store, given: Mapping[str, Lines], done: Lines, choice: Session
 
 
 def _gathered(store: Store, id: str, project: str | None) -> Memory | None:
-    """For a session that said nothing of itself: its requests, decisions and promises."""
     with store.transaction(HANDOFF, "gathered from the session") as writer:
-        own: dict[str, Any] = {"session_id": id, "trusted": True}
-        asked = [store.recall(1, order=order, role="user", **own) for order in ("oldest", "newest")]
-        sources = {
-            "working_on": list({turn.id: turn for each in asked for turn in each}.values()),
-            "next_steps": [
-                m for m in store.recall(_GATHERED, type="commitment", **own) if is_open(m)
-            ],
-            "decisions": store.recall(_GATHERED, type="decision", **own),
-        }
-        if not any(sources.values()):
-            return None
-        state = {k: [shorten(m.content, _WIDTH) for m in sources.get(k, [])] for k in _SECTIONS}
-        handoff = _write(writer, HANDOFF, state, id, project, source="session")
-        for source in (memory for each in sources.values() for memory in each):
-            writer.link(handoff.id, DERIVED_FROM, source.id)
-        return handoff
+        return _write_gathered(store, writer, id, project)
+
+
+def gather_again(store: Store, handoff: Memory, writer: Writer) -> list[str]:
+    """Rewrite a gathered handoff from its session's turns as they are now. It keeps its time."""
+    for link in store.links(from_id=handoff.id, kind=DERIVED_FROM):
+        writer.unlink(link.from_id, link.kind, link.to_id)
+    when = {"created_at": handoff.created_at, "valid_from": handoff.valid_from}
+    if not _write_gathered(store, writer, handoff.session_id or "", handoff.project, **when):
+        writer.forget(handoff.id)
+    return [handoff.id]
+
+
+def _write_gathered(
+    store: Store, writer: Writer, id: str, project: str | None, **fields: Any
+) -> Memory | None:
+    state, sources = gather(store, id)
+    if not any(state.values()):
+        return None
+    state = {name: state.get(name, []) for name in _HEADINGS}
+    return _write(writer, HANDOFF, state, id, project, sources, source=GATHERED, **fields)
+
+
+def state_text(state: State) -> str:
+    filled = (name for name in _HEADINGS if state.get(name))
+    return "\n".join(f"{_HEADINGS[name]}: {'; '.join(state[name])}" for name in filled)
 
 
 def _write(
-    writer: Writer, kind: str, state: State, id: str, project: str | None, source: str | None = None
+    writer: Writer,
+    kind: str,
+    state: State,
+    id: str,
+    project: str | None,
+    sources: Iterable[Memory] = (),
+    **fields: Any,
 ) -> Memory:
-    return writer.add(
-        "\n".join(f"{_SECTIONS[k]}: {'; '.join(lines)}" for k, lines in state.items() if lines),
+    return writer.derive(
+        state_text(state),
+        [each.id for each in sources],
         type=kind,
         key=f"{kind}:{id}",
         importance=_IMPORTANCE[kind],
         metadata=state,
         session_id=id,
         project=project,
-        source=source,
+        **fields,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 
 from rlm_memory.env.kinds import is_comparable
-from rlm_memory.env.lifecycle import liveness, promotion, reflection, tiers
+from rlm_memory.env.lifecycle import corrections, liveness, promotion, reflection, tiers
 from rlm_memory.env.lifecycle.conflicts.claims import claims_in
 from rlm_memory.env.lifecycle.conflicts.detection import Detector
 from rlm_memory.env.lifecycle.conflicts.judging import judge
@@ -67,6 +67,8 @@ def _pass(run: Run, full: bool) -> None:
     for heartbeat in liveness.unclosed(run.store) if not run.dry_run else []:
         if liveness.cause_of_death(run.store, heartbeat):
             request(run.store, heartbeat.session_id)
+    read = marks[corrections.STEP].change if corrections.STEP in marks else 0
+    _mark(run, corrections.STEP, corrections.correct(run, read))
     extract(run, wait=False)
     new = _new_notes(run, marks[_NOTES].change if _NOTES in marks else 0)
     if run.settings.scoring == "model":

@@ -97,7 +97,8 @@ def closing_turns(connection: Connection, user: str, session_id: str, count: int
     found: list[Memory] = []
     for id in lineage(connection, user, session_id):
         turns = sessions.turns(connection, user, id, count * 20, last=True)
-        found += [turn for turn in turns if turn.trusted]
+        # A turn that a later import added has a later `seq` than those said after it.
+        found += sorted((t for t in turns if t.trusted), key=lambda t: t.created_at, reverse=True)
         if len(found) >= count:
             break
     return found[:count][::-1]

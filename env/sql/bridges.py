@@ -9,10 +9,13 @@ from rlm_memory.env.sql.database import Connection
 
 def is_new(connection: Connection, user: str, origin: str) -> bool:
     """Whether a turn was neither stored nor left out."""
-    if origins.holder(connection, user, origin) is not None:
-        return False
+    stored = origins.holder(connection, user, origin) is not None
+    return not (stored or was_skipped(connection, user, origin))
+
+
+def was_skipped(connection: Connection, user: str, origin: str) -> bool:
     sql = "SELECT 1 FROM capture_skips WHERE user_id = ? AND digest = ?"
-    return connection.execute(sql, (user, _digest(origin))).fetchone() is None
+    return connection.execute(sql, (user, _digest(origin))).fetchone() is not None
 
 
 def skip(connection: Connection, user: str, skipped: Iterable[str]) -> None:

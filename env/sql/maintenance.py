@@ -303,3 +303,13 @@ def census(connection: Connection, user: str) -> list[Group]:
         "WHERE user_id = ? GROUP BY 1, 2, 3, 4, 5"
     )
     return list(map(Group._make, connection.execute(sql, (user,))))
+
+
+def captured_since(connection: Connection, user: str, since: int) -> list[str]:
+    """The current turns from hosts that were written after the change `since`."""
+    sql = (
+        "SELECT id FROM memories WHERE user_id = ? AND change_id > ? AND status = 'current' "
+        "AND seq IS NOT NULL AND source IN ('claude-code', 'openclaw', 'langgraph', 'agent') "
+        "AND origin IS NOT NULL ORDER BY n"
+    )
+    return [id for (id,) in connection.execute(sql, (user, since))]

@@ -50,6 +50,15 @@ def select(connection: Connection, user: str, id: str | None = None) -> list[Ses
     return [_to_session(row) for row in connection.execute(sql, {"user": user, "id": id})]
 
 
+def with_subagents(connection: Connection, user: str, id: str) -> list[str]:
+    """A session's id, and then those of its subagents, which are named `SESSION/AGENT`."""
+    # "0" is the character after "/".
+    within = "user_id = :user AND session_id > :id || '/' AND session_id < :id || '0'"
+    within += " AND source IN ('claude-code', 'codex')"
+    sql = f"SELECT DISTINCT session_id FROM memories WHERE {within}"
+    return [id, *(name for (name,) in connection.execute(sql, {"user": user, "id": id}))]
+
+
 def parent_of(connection: Connection, user: str, id: str) -> str | None:
     sql = "SELECT parent_id FROM sessions WHERE user_id = ? AND session_id = ?"
     row = connection.execute(sql, (user, id)).fetchone()

@@ -161,16 +161,20 @@ class Bridge:
         return self._inject("session_start", conversation, lambda into: self._open(into, resumed))
 
     def prompt(self, conversation: Conversation, text: str) -> str:
-        """Starts the session too, for hosts that have no event for that."""
+        """Starts the session too, for hosts that have no event for that.
+
+        Only the person's own words call for memories, and not what a harness sends as a prompt.
+        """
+        from rlm_memory.env.importing.speech import spoken
 
         def fill(into: Injection) -> None:
             if into.state.started:
                 liveness.heartbeat(
                     self.store, conversation.session_id, project=into.project, pid=self._pid
                 )
-            if text.strip():
-                into.add_context(text)
-            if not into.state.started:
+            if said := spoken(text, strict=self.host in ("claude-code", "codex")):
+                into.add_context(said)
+            if not into.state.started and (said or not text.strip()):
                 self._open(into, resumed=True)
 
         return self._inject("prompt", conversation, fill)

@@ -1,32 +1,29 @@
-"""Reads chat messages, in OpenAI's form or Anthropic's, and saves each turn once."""
+"""Reads chat messages, in OpenAI's form or Anthropic's, and saves each turn and tool call once."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
 from rlm_memory import MemoryStore
-from rlm_memory.env.capturing import Turn, new_turns, skip_origins
-from rlm_memory.env.importing.formats.agent_turns import INJECTED, is_memory_tool, turn
-from rlm_memory.env.importing.items import Repeats, digest
-from rlm_memory.env.importing.shapes import (
-    as_dict,
-    as_list,
-    as_name,
-    as_text,
-    block_text,
-    present,
-    without_elements,
+from rlm_memory.env.actions import capped, cleaned, is_action
+from rlm_memory.env.capturing import Turn, new_turns, save_turns, skip_origins
+from rlm_memory.env.importing import speech
+from rlm_memory.env.importing.formats.agent_turns import (
+    Calls,
+    Fields,
+    calls_in,
+    is_memory_tool,
+    results_in,
+    turn,
+    turns_of,
 )
-from rlm_memory.env.lines import cut_middle
+from rlm_memory.env.importing.items import Repeats, digest
+from rlm_memory.env.importing.shapes import as_name, as_text, block_text, present
 from rlm_memory.env.projects import enter
 from rlm_memory.env.records import MAX_CONTENT
-from rlm_memory.env.redaction import redact
 from rlm_memory.harness_bridges.adapter.consent import Consent
 from rlm_memory.harness_bridges.adapter.conversation import Conversation
 
-# Redaction sees this much beyond a cut, so that no credential is halved before it is recognised.
-_MARGIN = 20_000
 _BATCH = 200
 
 
@@ -37,14 +34,13 @@ def capture(store: MemoryStore, conversation: Conversation, turns: Iterable[Turn
         return
     consent = Consent.load(store.settings)
     if not consent.capturing or consent.excludes(conversation):
-        skip_origins(store, (turn["origin"] for turn in new))
+        skip_origins(store, (turn["origin"] for turn in new if "origin" in turn))
         return
     allowed = [turn for turn in new if _allowed(consent, turn)]
     scope = {"session_id": conversation.session_id, "project": enter(store, conversation.folder)}
     for start in range(0, len(allowed), _BATCH):
         records = [_record(store, scope, turn) for turn in allowed[start : start + _BATCH]]
-        with store.transaction("capture") as writer:
-            writer.add_many(records)
+        save_turns(store, records)
 
 
 def _allowed(consent: Consent, turn: Turn) -> bool:
@@ -56,61 +52,58 @@ def _allowed(consent: Consent, turn: Turn) -> bool:
     return not consent.excludes(Conversation("", folder))
 
 
-def _record(store: MemoryStore, scope: dict[str, Any], turn: Turn) -> dict[str, Any]:
-    text, tool = turn["content"], turn["role"] == "tool"
-    limit = store.settings.bridges.tool_result_chars if tool else MAX_CONTENT
-    if len(text) > limit + 2 * _MARGIN:
-        ends = limit + _MARGIN
-        content = cut_middle(f"{redact(text[:ends])}\n{redact(text[-ends:])}", limit, len(text))
-    else:
-        content = cut_middle(redact(text), limit)
-    return {**scope, **turn, "content": content}
+def _record(store: MemoryStore, scope: Fields, turn: Turn) -> Fields:
+    if is_action(turn):
+        return scope | cleaned(turn)
+    limit = store.settings.bridges.tool_result_chars if turn["role"] == "tool" else MAX_CONTENT
+    return {**scope, **turn, "content": capped(turn["content"], limit)}
 
 
-_INJECTED = re.compile(rf"<({INJECTED})(?=[\s>])")
-
-
-def turns(messages: Iterable[Any], session_id: str, source: str) -> Iterator[dict[str, Any]]:
-    """A message is known again by its `id`, or else by its text and the prompt that it follows.
-
-    One that has an `origin` is a turn already, from a transcript's reader.
-    """
-    tools: dict[str, str] = {}
-    repeats, prompt = Repeats(), ""
+def turns(messages: Iterable[Any], session_id: str, source: str) -> Iterator[Fields]:
+    """The records in chat messages. What a transcript's reader has made passes as it is."""
+    chat = _Chat(session_id, source)
     for each in messages:
-        message = dict(each) if isinstance(each, Mapping) else each.model_dump()
-        if "origin" in message:
-            yield message
-            continue
-        for role, said, call in _parts(message, tools):
-            text = without_elements(said, _INJECTED).strip()
-            tool = tools.get(call, as_text(message.get("name"))) if role == "tool" else ""
-            if not text or is_memory_tool(tool):
-                continue
-            prompt = digest(text) if role == "user" else prompt
-            identity = digest(session_id, as_name(message.get("id")) or call or prompt, role, text)
-            yield turn(
-                text,
-                role,
-                speaker=as_name(message.get("name")) if role == "user" else None,
-                source=source,
-                origin=repeats.numbered(f"{source}:{identity}"),
-                metadata=present(tool=tool),
-            )
+        message = _plain(each)
+        yield from [message] if "origin" in message or is_action(message) else chat.read(message)
+    yield from chat.calls.unanswered()
 
 
-def _parts(message: dict[str, Any], tools: dict[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Role, text and tool call. `tools` collects the calls' names, for the results that follow."""
-    role = message.get("role")
-    content = message.get("content")
-    if isinstance(content, list):
-        content = [b.model_dump() if hasattr(b, "model_dump") else b for b in content]
-    for call in map(as_dict, as_list(message.get("tool_calls"))):
-        tools[as_name(call.get("id"))] = as_text(as_dict(call.get("function", call)).get("name"))
-    for block in map(as_dict, as_list(content)):
-        if block.get("type") == "tool_use":
-            tools[as_name(block.get("id"))] = as_text(block.get("name"))
-        elif block.get("type") == "tool_result":
-            yield "tool", block_text(block.get("content")), as_name(block.get("tool_use_id"))
-    if role in ("user", "assistant", "tool"):
-        yield role, block_text(content), as_name(message.get("tool_call_id"))
+class _Chat:
+    """A message is known again by its `id`, or else by its text and the prompt that it follows."""
+
+    def __init__(self, session_id: str, source: str) -> None:
+        self._session, self._source = session_id, source
+        self._repeats, self._prompt = Repeats(), ""
+        self.calls = Calls()
+
+    def read(self, message: Fields) -> Iterator[Fields]:
+        if isinstance(blocks := message.get("content"), list):
+            message["content"] = [_plain(b) if hasattr(b, "model_dump") else b for b in blocks]
+        role, name = message.get("role"), as_name(message.get("name"))
+        for call, said, ok in results_in(message):
+            tool, result = self.calls.tools.get(call, as_text(name)), None
+            if (text := speech.without_recalled(said)) and not is_memory_tool(tool):
+                about = self._about(message, call, "tool", text)
+                result = turn(text, "tool", metadata=present(tool=tool), **about)
+            yield from self.calls.answered(call, ok, result)
+        text = speech.without_recalled(block_text(message.get("content")))
+        if text and role == "user":
+            self._prompt = digest(text)
+            parts = speech.parts(text, strict=False)
+            yield from turns_of(parts, speaker=name, **self._about(message, "", role, text))
+        elif text and role == "assistant":
+            yield turn(text, role, **self._about(message, "", role, text))
+        for call, tool, arguments in calls_in(message):
+            identity = digest(self._session, call or self._prompt, tool, arguments)
+            origin = self._repeats.numbered(f"{self._source}:{identity}")
+            yield from self.calls.made(call, tool, arguments, origin=origin)
+
+    def _about(self, message: Fields, call: str, role: str, text: str) -> Fields:
+        place = as_name(message.get("id")) or call or self._prompt
+        origin = f"{self._source}:{digest(self._session, place, role, text)}"
+        return {"source": self._source, "origin": self._repeats.numbered(origin)}
+
+
+def _plain(value: Any) -> Fields:
+    """The providers' libraries give messages and blocks as pydantic models."""
+    return dict(value if isinstance(value, Mapping) else value.model_dump())

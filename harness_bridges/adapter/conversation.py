@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from rlm_memory.env.projects import project_of
 from rlm_memory.files import write_whole
@@ -38,14 +39,15 @@ class HookState:
     """What was injected and is still in the model's window."""
     window_from: float | None = None
     """Since when, in epoch seconds, the model can see the conversation's own turns."""
-    offsets: list[int] = field(default_factory=list)
-    """Where the last two readings of the host's transcript ended."""
+    transcripts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each of the host's transcripts, the `offset` reached and what its reader knew there."""
     started: bool = False
 
 
 def read_state(settings: Settings, session_id: str) -> HookState:
     try:
-        return HookState(**json.loads(_state_path(settings, session_id).read_bytes()))
+        saved = dict(json.loads(_state_path(settings, session_id).read_bytes()))
+        return HookState(**{name: saved[name] for name in vars(HookState()) if name in saved})
     except (OSError, ValueError, TypeError):
         return HookState()
 

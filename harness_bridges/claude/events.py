@@ -1,16 +1,20 @@
-"""Claude's hook events as calls on a bridge. Command hooks and the SDK's callbacks share this."""
+"""Claude's hook events as calls on a bridge. Codex sends the same ones, and the SDK calls this."""
 
+import copy
+import os
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from rlm_memory.env.importing.formats.claude_code import read_transcript
+from rlm_memory.env.importing.formats.agent_turns import Fields, RowReader, read_on
 from rlm_memory.env.importing.shapes import as_text
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
 from rlm_memory.harness_bridges.adapter.conversation import editing_state, read_state
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "PreCompact", "SessionEnd")
+CODEX_EVENTS = (*EVENTS, "SubagentStop")
 
 _FLUSH_SECONDS, _POLL_SECONDS = 0.5, 0.02
 
@@ -24,13 +28,13 @@ def conversation_of(event: Mapping[str, Any]) -> Conversation:
 def handle(bridge: Bridge, event: Mapping[str, Any]) -> dict[str, Any]:
     """The hook's reply."""
     name, text = event.get("hook_event_name"), ""
-    if name not in EVENTS:
+    if name not in CODEX_EVENTS:
         return {}
     conversation = conversation_of(event)
     if name != "SessionStart":
         # At a prompt too, since a turn that the user interrupts ends without a Stop.
         _capture(bridge, conversation, event)
-    if name == "UserPromptSubmit":
+    if name == "UserPromptSubmit" and not event.get("agent_id"):
         text = bridge.prompt(conversation, as_text(event.get("prompt")))
     elif name == "SessionStart" and event.get("source") == "compact":
         text = bridge.after_compaction(conversation)
@@ -46,28 +50,55 @@ def handle(bridge: Bridge, event: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _capture(bridge: Bridge, conversation: Conversation, event: Mapping[str, Any]) -> None:
-    """Reads from the last offset but one, so that a tool's result is always seen with its call."""
+    """Saves what has been added to the session's transcript, and to those of its subagents."""
     settings, session = bridge.store.settings, conversation.session_id
-    offsets = [0, 0, *read_state(settings, session).offsets][-2:]
-    turns, end = _read(event, offsets[0])
-    named = [t for t in turns if t["role"] != "tool" or "tool" in t.get("metadata", {})]
-    if end != offsets[1] and bridge.turn_end(conversation, named):
+    before = read_state(settings, session).transcripts
+    own = as_text(event.get("agent_transcript_path") or event.get("transcript_path"))
+    records, reached = _await_reply(bridge.host, own, before.get(own, {}), event)
+    now = {own: reached}
+    # Claude Code keeps them beside the session's. Codex names each in an event of its own.
+    for folder, _, names in os.walk(Path(own.removesuffix(".jsonl"), "subagents")) if own else ():
+        for path in (os.path.join(folder, name) for name in names if name.endswith(".jsonl")):
+            if os.path.getsize(path) != before.get(path, {}).get("offset"):
+                more, now[path] = _read(bridge.host, path, before.get(path, {}))
+                records += more
+    if before | now != before and bridge.turn_end(conversation, records):
         with editing_state(settings, session) as state:
-            state.offsets = [offsets[1], end]
+            state.transcripts = state.transcripts | now
 
 
-def _read(event: Mapping[str, Any], offset: int) -> tuple[list[dict[str, Any]], int]:
+def _await_reply(
+    host: str, path: str, known: Fields, event: Mapping[str, Any]
+) -> tuple[list[Fields], Fields]:
     """Stop can come a moment before the reply is in the transcript, which is worth a short wait."""
     reply = as_text(event.get("last_assistant_message")).strip()
     deadline = time.monotonic() + _FLUSH_SECONDS
+    records: list[Fields] = []
     while True:
-        try:
-            turns, end = read_transcript(as_text(event.get("transcript_path")), offset)
-        except FileNotFoundError:
-            turns, end = [], 0
-        arrived = bool(turns) and turns[-1]["role"] == "assistant"
-        if not reply or (arrived and turns[-1]["content"][-20:] in reply):
-            return turns, end
-        if time.monotonic() >= deadline:
-            return turns, end
+        more, known = _read(host, path, known)
+        records += more
+        last = next((each for each in reversed(records) if "content" in each), {})
+        arrived = last.get("role") == "assistant" and last["content"][-20:] in reply
+        if not reply or arrived or time.monotonic() >= deadline:
+            return records, known
         time.sleep(_POLL_SECONDS)
+
+
+def _read(host: str, path: str, known: Fields) -> tuple[list[Fields], Fields]:
+    """The records after the place that `known` describes, and the like for the place reached."""
+    state = copy.deepcopy(known)
+    try:
+        records, state["offset"] = read_on(path, state.get("offset", 0), _reader(host, state))
+    except FileNotFoundError:
+        return [], known
+    return records, state
+
+
+def _reader(host: str, state: Fields) -> RowReader:
+    if host == "codex":
+        from rlm_memory.env.importing.formats.codex import CodexRows
+
+        return CodexRows(state)
+    from rlm_memory.env.importing.formats.claude_code import ClaudeRows
+
+    return ClaudeRows(state)

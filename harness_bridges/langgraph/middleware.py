@@ -136,6 +136,6 @@ def _is_summary(message: AnyMessage) -> bool:
 def _as_chat(messages: Sequence[AnyMessage]) -> Iterator[dict[str, Any]]:
     for message in messages:
         if message.type in _ROLES and not _is_summary(message):
-            fields = ("id", "name", "tool_calls", "tool_call_id")
+            fields = ("id", "name", "tool_calls", "tool_call_id", "status")
             known = {name: getattr(message, name, None) for name in fields}
             yield {**known, "role": _ROLES[message.type], "content": str(message.text)}

@@ -113,8 +113,9 @@ class _PluginServer:
                 )
                 return {"text": result.text, "ok": result.ok}
             case "prompt":
-                said = turns([{"role": "user", "content": request.get("prompt")}], session)
-                return bridge.prompt(conversation, "".join(turn["content"] for turn in said))
+                parts = turns([{"role": "user", "content": request.get("prompt")}], session)
+                said = "".join(part["content"] for part in parts if part["role"] == "user")
+                return bridge.prompt(conversation, said)
             case "turn_end":
                 return self._capture(conversation, request, last=False)
             case "before_compaction":
@@ -165,7 +166,7 @@ class History:
         self._copies: list[str] = []
         replies = _reply_times(messages)
         for turn in turns(messages, session):
-            if turn["role"] != "user" or "created_at" not in turn:
+            if not _is_in_a_prompt(turn) or "created_at" not in turn:
                 self.turns.append(turn)
                 continue
             self.prompts.add(turn["content"])
@@ -183,6 +184,10 @@ class History:
         """Records the prompts' copies too, so that importing the session later adds nothing."""
         if self._marks or self._copies:
             skip_origins(self._store, self._marks, self._copies)
+
+
+def _is_in_a_prompt(turn: Turn) -> bool:
+    return turn["role"] in ("user", "agent") or turn.get("metadata", {}).get("tool") == "system"
 
 
 def _reply_times(messages: Sequence[object]) -> dict[object, object]:

@@ -21,7 +21,7 @@ from rlm_memory.repl.wire.values import decode, encode
 from rlm_memory.settings.sections import ReplSettings
 
 # These may have to load an embedder or write a snapshot, so their first call counts as waiting.
-_SLOW_AT_FIRST = ("memory_search", "<memories>", "<sessions>")
+_SLOW_AT_FIRST = ("memory_search", "<memories>", "<sessions>", "<actions>")
 _GRACE_SECONDS = 2.0
 _RESTORED = "It was rolled back: the variables are as they were before the cell."
 _LOST = "The REPL could not roll back, and restarts without its variables."

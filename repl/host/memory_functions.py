@@ -7,12 +7,13 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.env.kinds import FUNCTION
+from rlm_memory.env.records import checked_count
 from rlm_memory.env.search.query import STOP_WORDS
 from rlm_memory.env.snapshot.cache import changes_after, rows_of, update_for
 from rlm_memory.env.snapshot.updates import Position
 from rlm_memory.env.staging import Staging
 from rlm_memory.errors import InputError, PermissionDeniedError, suggest
-from rlm_memory.memory import Change, Hit, Link, Memory, Session
+from rlm_memory.memory import Change, Hit, Link, Memory, Session, ToolCall
 from rlm_memory.repl.host_function import HostCall, HostReply
 from rlm_memory.repl.wire.values import encode
 
@@ -29,7 +30,7 @@ _WRITABLE = (
     *("type", "importance", "key", "tags", "pool", "project", "metadata", "confidence", "tier"),
     *("pinned", "session_id", "seq", "role", "speaker", "source", "created_at", "valid_from"),
 )
-_MOST_HITS, _MOST_ROWS = 10_000, 200_000
+_MOST_HITS, _MOST_ROWS, _PAGE = 10_000, 200_000, 5_000
 
 
 class MemoryFunctions:
@@ -37,6 +38,7 @@ class MemoryFunctions:
 
     def __init__(self, store: "Store", staging: Staging, *, read_only: bool) -> None:
         self._store, self._staging, self._read_only = store, staging, read_only
+        self._calls: list[ToolCall] = []
 
     def memory_search(
         self, call: HostCall, query: str, top_k: int = 10, **filters: Any
@@ -202,6 +204,13 @@ class MemoryFunctions:
             if keys is None or each.key in keys
         }
         return HostReply(encode(sources))
+
+    def actions(self, call: HostCall, start: Any) -> HostReply:
+        """A page of `actions`, since all of them may be more than one message can hold."""
+        if start == 0:
+            self._calls = self._store.actions()
+        first = checked_count("start", start)
+        return _plain_frame(ToolCall, self._calls[first : first + _PAGE])
 
     def _own_hits(self, query: str, filters: dict[str, Any], found: list[Hit]) -> list[Hit]:
         """The cell's own writes are in no index yet, so they match by the words that they share."""

@@ -1,4 +1,4 @@
-"""`memories` and `sessions`: fetched when a cell first reads them, and again after it writes."""
+"""The store's tables: fetched when a cell first reads them, and again after it writes."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ from rlm_memory.env.snapshot.updates import Update
 from rlm_memory.repl.worker import interrupts, times
 from rlm_memory.repl.worker.connection import HostConnection, to_value
 
-TABLES = ("memories", "sessions")
+TABLES = ("memories", "sessions", "actions")
 
 
 class LiveTables:
     def __init__(self, host: HostConnection, variables: dict[str, Any]) -> None:
         self._host, self._variables = host, variables
         self._replica = Replica()
-        self._sessions: tuple[Any, pd.DataFrame] | None = None
+        self._fetched: dict[str, tuple[Any, pd.DataFrame]] = {}
         self._revision: Any = None
         self._stale: set[str] = set()
         self._given: dict[str, pd.DataFrame] = {}
@@ -49,6 +49,8 @@ class LiveTables:
         """Take back the names that the cell rebound, keeping the columns that it added."""
         notes = []
         for name in TABLES:
+            if name == "actions" and not _is_calls(self._variables.get(name)):
+                continue  # It is a natural name for a variable of one's own.
             bound, given = self._variables.pop(name, None), self._given.get(name)
             if bound is not None and bound is not given and not self._adopt(name, bound):
                 notes.append(f"`{name}` is the whole table again in each cell; use another name")
@@ -69,7 +71,7 @@ class LiveTables:
 
     @interrupts.allowed(False)
     def _fetch(self, name: str) -> pd.DataFrame:
-        frame = self._memories() if name == "memories" else self._all_sessions()
+        frame = self._memories() if name == "memories" else self._whole(name)
         stored = set(frame.columns)
         if (old := self._given.get(name)) is not None:
             frame = _carried(old, frame, [column for column in old if column not in stored])
@@ -83,10 +85,27 @@ class LiveTables:
         self._replica.apply(Update(*update), reply["descriptor"])
         return in_zone(self._replica.frame(pending), times.zone)
 
-    def _all_sessions(self) -> pd.DataFrame:
-        if self._revision is None or not self._sessions or self._sessions[0] != self._revision:
-            self._sessions = self._revision, to_value(self._host.call("<sessions>", [], {}))
-        return copying_on_write(self._sessions[1])
+    def _whole(self, name: str) -> pd.DataFrame:
+        known = self._fetched.get(name)
+        if self._revision is None or not known or known[0] != self._revision:
+            frame = self._actions() if name == "actions" else self._frame("<sessions>")
+            known = self._fetched[name] = self._revision, frame
+        return copying_on_write(known[1])
+
+    def _actions(self) -> pd.DataFrame:
+        pages = [self._frame("<actions>", 0)]
+        while len(pages[-1]):
+            pages.append(self._frame("<actions>", sum(map(len, pages))))
+        # With missing values, only this type lets `~actions.ok` choose rows.
+        return pd.concat([page.astype({"ok": "boolean"}) for page in pages], ignore_index=True)
+
+    def _frame(self, function: str, *arguments: int) -> pd.DataFrame:
+        frame: pd.DataFrame = to_value(self._host.call(function, list(arguments), {}))
+        return frame
+
+
+def _is_calls(value: Any) -> bool:
+    return value is None or (isinstance(value, pd.DataFrame) and "result_id" in value)
 
 
 def _carried(old: pd.DataFrame, new: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:

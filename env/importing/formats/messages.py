@@ -4,8 +4,19 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from typing import Any
 
+from rlm_memory.env.actions import cleaned, is_action
+from rlm_memory.env.importing import speech
 from rlm_memory.env.importing.columns import ALIASES, Columns
+from rlm_memory.env.importing.formats.agent_turns import (
+    Calls,
+    Fields,
+    calls_in,
+    results_in,
+    turn,
+    turns_of,
+)
 from rlm_memory.env.importing.items import (
+    Called,
     Item,
     LeftOut,
     Problem,
@@ -21,7 +32,7 @@ from rlm_memory.errors import InputError
 
 _LISTS = ("messages", "conversations", "conversation", "turns", "history")
 _MESSAGE_KEYS = {"role", "content", "name", "tool_calls", "tool_call_id", "function_call"}
-_MESSAGE_KEYS |= {"refusal", "annotations", "audio", "weight", "timestamp", "model"}
+_MESSAGE_KEYS |= {"refusal", "annotations", "audio", "weight", "timestamp", "model", "is_error"}
 _INHERITED = ("created_at", "user_id", "project", "pool", "tags", "source")
 
 
@@ -95,8 +106,10 @@ class _Reader:
             messages = chain(instructions, opening, messages)
         shared = {name: shared[name] for name in (*_INHERITED, "metadata") if name in shared}
         shared = {"session_id": session, "source": self._source} | shared
-        repeats = Repeats()
-        yield from (self._turn(message, shared, repeats) for message in messages)
+        repeats, tools = Repeats(), _ToolUse(shared)
+        for message in messages:
+            yield from tools.items(self._turn(message, shared, repeats), message)
+        yield from tools.unanswered(line)
         if title := as_text(about.get("title") or about.get("name")):
             yield SessionFacts(session, title)
 
@@ -109,13 +122,65 @@ class _Reader:
             return Problem(message.line, str(error))
         calls = message.data.keys() & {"tool_calls", "function_call", "refusal"}
         if own.get("content") in ("", None) and (calls or "content" in own):
-            return LeftOut("tool calls and messages without text")
+            return LeftOut("messages without text")
         metadata = shared.get("metadata", {}) | own.get("metadata", {})
         metadata |= present(id=own.pop("id", None))
         fields = {"type": "episode"} | shared | own | {"metadata": metadata}
         said = (fields.get(name) for name in ("session_id", "role", "speaker", "content"))
         fields["origin"] = repeats.numbered(f"message:{digest(*said, own.get('created_at'))}")
         return Record(message.line, fields)
+
+
+class _ToolUse:
+    """The calls and results in one conversation, and what else a user's turn may hold."""
+
+    def __init__(self, shared: dict[str, Any]) -> None:
+        self._shared = shared
+        self._calls, self._repeats = Calls(), Repeats()
+        self._after: str | None = None
+
+    def items(self, item: Item, message: Value) -> Iterator[Item]:
+        """`item` is the message as a plain turn."""
+        data, own = as_dict(message.data), item.fields if isinstance(item, Record) else {}
+        place = self._shared | present(created_at=own.get("created_at"))
+        records: list[Fields] = []
+        for id, text, ok in results_in(data):
+            result = own if data.get("role") in ("tool", "function") else None
+            if result is None and text.strip():
+                result = turn(text, "tool", origin=self._origin(id, text), **place)
+            own = {} if result is own else own
+            records += self._calls.answered(id, ok, result, **place)
+        records += _by_speaker(own) if own else []
+        made = list(calls_in(data))
+        for id, tool, arguments in made:
+            origin = self._origin(id, tool, arguments)
+            records += self._calls.made(id, tool, arguments, origin=origin, **place)
+        if not isinstance(item, Record) and (isinstance(item, Problem) or not (records or made)):
+            yield item
+        yield from (self._item(message.line, record) for record in records)
+
+    def unanswered(self, line: int) -> Iterator[Item]:
+        return (self._item(line, record) for record in self._calls.unanswered())
+
+    def _item(self, line: int, record: Fields) -> Item:
+        if is_action(record):
+            return Called(line, cleaned(record) | present(after=self._after))
+        self._after = record["origin"]
+        return Record(line, record)
+
+    def _origin(self, *identity: object) -> str:
+        return self._repeats.numbered(f"message:{digest(self._shared['session_id'], *identity)}")
+
+
+def _by_speaker(fields: Fields) -> Iterable[Fields]:
+    """A turn as it is, unless a harness put something into it."""
+    text = as_text(fields.get("content")).strip()
+    if fields.get("role") != "user" or not text:
+        return [fields]
+    parts = speech.parts(text, strict=False)
+    if parts == [speech.Part("user", text)]:
+        return [fields]
+    return turns_of(parts, **{k: fields[k] for k in fields.keys() - {"content", "role", "type"}})
 
 
 def _spoken(messages: Iterator[Value], instructions: list[Value]) -> Iterator[Value]:

@@ -1,4 +1,4 @@
-"""The commands that start, save and end a session."""
+"""The commands that start, save, end and list sessions."""
 
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
@@ -110,3 +110,25 @@ def recap_command(args: Namespace) -> None:
     with open_store(args) as store:
         recap = store.recap(args.session_id, project=args.project)
     emit(args, recap.to_dict(), recap.text())
+
+
+def _sessions_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "id", metavar="ID", nargs="?", help="a session to show, or how its id starts"
+    )
+    parser.add_argument("--project", help="keep to this project")
+    parser.add_argument("--limit", type=int, default=20, help="0 lists all (default: %(default)s)")
+
+
+@command(_sessions_options)
+def sessions_command(args: Namespace) -> None:
+    """List the latest sessions, or show where one of them left its work."""
+    from rlm_memory.env.lifecycle import overview
+
+    with open_store(args) as store:
+        if args.id:
+            one = overview.find(store, args.id)
+            return emit(args, one.to_dict(), one.text())
+        found = overview.latest(store, args.project, args.limit)
+    lines = [each.line() for each in found] or ["No sessions yet."]
+    return emit(args, [each.to_dict() for each in found], "\n".join(lines))
