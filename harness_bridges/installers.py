@@ -13,7 +13,7 @@ from typing import Any
 from jupyter_core.paths import jupyter_data_dir
 
 from rlm_memory import __version__
-from rlm_memory.harness_bridges import require
+from rlm_memory.harness_bridges import codex, require
 from rlm_memory.harness_bridges.claude.events import EVENTS
 from rlm_memory.harness_bridges.installing import (
     OUR_NAME,
@@ -95,6 +95,12 @@ def plugin_files(request: InstallRequest) -> dict[Path, bytes]:
     texts = {name: json.dumps(data, indent=2) + "\n" for name, data in documents.items()}
     texts["skills/memory/SKILL.md"] = skill()
     return {Path(name): text.encode() for name, text in texts.items()}
+
+
+def plan_codex(request: InstallRequest) -> Plan:
+    if not request.uninstall:
+        require("mcp", "mcp")
+    return codex.plan(request, server_entry(request))
 
 
 PLUGIN = Path(__file__).parent / "openclaw" / "plugin"

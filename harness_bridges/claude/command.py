@@ -13,16 +13,16 @@ from rlm_memory.harness_bridges.claude.events import handle
 from rlm_memory.harness_bridges.hook_search import HookStore
 from rlm_memory.settings import Settings
 
-# Below the time that the plugin asks Claude Code for. The next hook saves what this one could not.
+# Below the time that the plugin asks the host for. The next hook saves what this one could not.
 _TIMEOUT_SECONDS = 8.0
 
 
 class _HookBridge(Bridge):
-    """A hook exits at once, so Claude Code owns the session and a new process extracts."""
+    """A hook exits at once, so the host owns the session and a new process extracts."""
 
-    def __init__(self, store: HookStore, settings: Settings, overrides: Sequence[str]) -> None:
-        super().__init__(store, host="claude-code", resident=False)
-        self._launch = (settings, overrides)
+    def __init__(self, store: HookStore, host: str, overrides: Sequence[str]) -> None:
+        super().__init__(store, host=host, resident=False)
+        self._launch = (store.settings, overrides)
         self.starting = False
 
     @property
@@ -42,13 +42,13 @@ class _HookBridge(Bridge):
         subprocess.Popen(command, stdin=null, stdout=null, stderr=null, start_new_session=True)
 
 
-def main(load: Callable[[], Settings], overrides: Sequence[str]) -> None:
+def main(host: str, load: Callable[[], Settings], overrides: Sequence[str]) -> None:
     raw = sys.stdin.buffer.read()
     if os.environ.get("RLM_MEMORY_NO_HOOKS"):
         return
     replies: list[dict[str, Any]] = []
     work = threading.Thread(
-        target=lambda: replies.append(_reply(raw, load, overrides)), daemon=True
+        target=lambda: replies.append(_reply(raw, host, load, overrides)), daemon=True
     )
     work.start()
     work.join(_TIMEOUT_SECONDS)
@@ -58,14 +58,16 @@ def main(load: Callable[[], Settings], overrides: Sequence[str]) -> None:
         print(json.dumps(replies[0]))
 
 
-def _reply(raw: bytes, load: Callable[[], Settings], overrides: Sequence[str]) -> dict[str, Any]:
+def _reply(
+    raw: bytes, host: str, load: Callable[[], Settings], overrides: Sequence[str]
+) -> dict[str, Any]:
     starting = False
     try:
         if not isinstance(event := json.loads(raw), dict):
             raise InputError("the event is not a JSON object")
         starting = event.get("hook_event_name") == "SessionStart"
-        with HookStore(settings := load()) as store:
-            bridge = _HookBridge(store, settings, overrides)
+        with HookStore(load()) as store:
+            bridge = _HookBridge(store, host, overrides)
             bridge.starting = starting
             reply = handle(bridge, event)
             if event.get("hook_event_name") == "Stop":

@@ -14,7 +14,7 @@ from rlm_memory.harness_bridges.cli.scope import settings_from
 
 
 def _hook_options(parser: ArgumentParser) -> None:
-    parser.add_argument("host", choices=("claude", "openclaw"))
+    parser.add_argument("host", choices=("claude", "codex", "openclaw"))
     parser.add_argument("--read-only", action="store_true", help="for openclaw's tools")
     parser.add_argument("--describe", action="store_true", help="print openclaw's tools and exit")
 
@@ -23,11 +23,11 @@ def _hook_options(parser: ArgumentParser) -> None:
 def hook_command(args: Namespace) -> None:
     """Handle a host's events. `install` makes the host run this; you need not.
 
-    claude reads one event of Claude Code's on standard input, and exits with 0 whatever happens.
+    claude and codex read one event on standard input, and exit with 0 whatever happens.
     openclaw serves its plugin.
     """
-    if args.host == "claude":
-        _claude(args)
+    if args.host != "openclaw":
+        _one_event(args)
     elif args.describe:
         from rlm_memory.harness_bridges.openclaw.server import describe
 
@@ -38,13 +38,17 @@ def hook_command(args: Namespace) -> None:
         serve(settings_from(args), read_only=args.read_only)
 
 
-def _claude(args: Namespace) -> None:
+def _one_event(args: Namespace) -> None:
     # In a process this short, collecting garbage takes a tenth of the time and frees nothing.
     gc.disable()
     try:
         from rlm_memory.harness_bridges.claude.command import main
 
-        main(lambda: settings_from(args), args.set)
+        main(
+            "claude-code" if args.host == "claude" else args.host,
+            lambda: settings_from(args),
+            args.set,
+        )
     finally:
         gc.freeze()
         gc.enable()
@@ -55,6 +59,7 @@ _HOSTS = {
     "claude": "plan_claude_code",
     "claude-code": "plan_claude_code",
     "claude-desktop": "plan_claude_desktop",
+    "codex": "plan_codex",
     "cursor": "plan_cursor",
     "jupyter": "plan_jupyter",
     "langgraph": "plan_langgraph",

@@ -1,9 +1,12 @@
 """A scripted, streaming model on loopback, for the hosts' real packages to talk to."""
 
 import json
+import os
 import re
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +18,7 @@ SUMMARY = "<summary>We talked for a while.</summary>"
 class ScriptedHostModel(ThreadingHTTPServer):
     """A prompt holding `RUN<<code>>` makes it call the REPL tool, and repeat the tool's result.
 
+    `SHELL<<command>>` does so with the shell, and `AGENT<<prompt>>` with a subagent of Claude's.
     One holding `OVERFLOW` is refused once as too long. Its summaries keep nothing.
     """
 
@@ -35,6 +39,8 @@ class ScriptedHostModel(ThreadingHTTPServer):
 
     def decide(self, request):
         """Text, or a tool's name and arguments, or None to refuse."""
+        if "input" in request:
+            return _decide_for_codex(request["input"])
         messages = request["messages"]
         spoke = [at for at, each in enumerate(messages) if each["role"] == "assistant"]
         fresh = messages[spoke[-1] + 1 if spoke else 0 :]
@@ -49,7 +55,22 @@ class ScriptedHostModel(ThreadingHTTPServer):
             return None
         if asked := re.findall(r"RUN<<(.*?)>>", _unquoted(said), re.DOTALL):
             return next(name for name in names if name.endswith("memory_repl")), {"code": asked[-1]}
+        if asked := re.findall(r"AGENT<<(.*)>>", _unquoted(said)):
+            return "Agent", {"description": "Help", "prompt": asked[-1]}
+        if asked := re.findall(r"SHELL<<(.*?)>>", _unquoted(said)):
+            return "Bash", {"command": asked[-1]}
         return "Noted."
+
+
+def _decide_for_codex(items):
+    """Its current models reach every tool through a script."""
+    last = next(each for each in reversed(items) if each.get("role") != "developer")
+    if "output" in last:
+        return f"The tool said: {block_text(last['output'])}"
+    if asked := re.search(r"(RUN|SHELL)<<(.*?)>>", block_text(last.get("content"))):
+        tool = "mcp__rlm_memory__memory_repl({code" if asked[1] == "RUN" else "exec_command({cmd"
+        return "exec", f"text(await tools.{tool}: {json.dumps(asked[2])}}}))"
+    return "Noted."
 
 
 def _unquoted(said):
@@ -80,6 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, kind, body = 200, "application/json", json.dumps(_completion(reply, number))
         else:
             stream = _anthropic if "/messages" in self.path else _openai
+            stream = _responses if "/responses" in self.path else stream
             status, kind, body = 200, "text/event-stream", "".join(stream(reply, number))
         self.send_response(status)
         self.send_header("Content-Type", kind)
@@ -107,6 +129,25 @@ def _anthropic(reply, number):
         "content_block_stop": {"index": 0},
         "message_delta": {"delta": {"stop_reason": stop}, "usage": usage},
         "message_stop": {},
+    }
+    for name, fields in events.items():
+        yield f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n"
+
+
+def _responses(reply, number):
+    if isinstance(reply, str):
+        item = {"type": "message", "role": "assistant"}
+        item["content"] = [{"type": "output_text", "text": reply}]
+    else:
+        item = {
+            "type": "custom_tool_call",
+            "call_id": "call_1",
+            "name": reply[0],
+            "input": reply[1],
+        }
+    events = {
+        "response.output_item.done": {"item": item},
+        "response.completed": {"response": {"id": f"resp_{number}"}},
     }
     for name, fields in events.items():
         yield f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n"
@@ -150,3 +191,38 @@ def scratch(tmp_path, home):
     home.mkdir()
     (home / "config.toml").write_text("[search]\nsemantic = false\n")
     return folder
+
+
+QUIET = (
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
+    "DISABLE_AUTOUPDATER",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_TELEMETRY",
+)
+
+
+@pytest.fixture
+def environment(scratch, model):
+    """All that Claude Code is started with."""
+    return {
+        "PATH": os.defpath,
+        "HOME": str(scratch),
+        "CLAUDE_CONFIG_DIR": str(scratch / ".claude"),
+        "ANTHROPIC_BASE_URL": model.url,
+        "ANTHROPIC_API_KEY": "dummy-key-for-tests",
+        **dict.fromkeys(QUIET, "1"),
+    }
+
+
+@pytest.fixture
+def claude(environment, scratch):
+    program = Path(pytest.importorskip("claude_agent_sdk").__file__).parent / "_bundled" / "claude"
+
+    def run(*words):
+        options = {"env": environment, "cwd": scratch / "shop", "stdin": subprocess.DEVNULL}
+        ran = subprocess.run([program, *words], capture_output=True, text=True, **options)
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+        return ran.stdout
+
+    return run

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,36 +15,6 @@ pytestmark = pytest.mark.slow
 CLAUDE = Path(sdk.__file__).parent / "_bundled" / "claude"
 FACT = "The staging database listens on port 6543."
 LOOK = "RUN<<grep('listens on port [0-9]').content.tolist()>>"
-QUIET = (
-    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
-    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
-    "DISABLE_AUTOUPDATER",
-    "DISABLE_ERROR_REPORTING",
-    "DISABLE_TELEMETRY",
-)
-
-
-@pytest.fixture
-def environment(scratch, model):
-    return {
-        "PATH": os.defpath,
-        "HOME": str(scratch),
-        "CLAUDE_CONFIG_DIR": str(scratch / ".claude"),
-        "ANTHROPIC_BASE_URL": model.url,
-        "ANTHROPIC_API_KEY": "dummy-key-for-tests",
-        **dict.fromkeys(QUIET, "1"),
-    }
-
-
-@pytest.fixture
-def claude(environment, scratch):
-    def run(*words):
-        options = {"env": environment, "cwd": scratch / "shop", "stdin": subprocess.DEVNULL}
-        ran = subprocess.run([CLAUDE, *words], capture_output=True, text=True, **options)
-        assert ran.returncode == 0, ran.stdout + ran.stderr
-        return ran.stdout
-
-    return run
 
 
 def test_the_installed_plugin_remembers_across_sessions_and_a_compaction(
@@ -77,6 +46,28 @@ def test_the_installed_plugin_remembers_across_sessions_and_a_compaction(
     assert cli(*install, "--uninstall").status == 0
     say("Hello again")
     assert "memory_repl" not in json.dumps(model.requests[-1])
+
+
+def test_a_subagents_calls_are_captured_and_its_words_are_not_the_users(
+    claude, cli, scratch, store
+):
+    assert cli("--user", "ada", "install", "claude", "--config", scratch / ".claude").status == 0
+    prompt = "AGENT<<Check the fares. SHELL<<exit 3>>>>"
+    ran = claude(
+        "-p",
+        prompt,
+        "--permission-mode=default",
+        "--allowedTools=Agent,Bash",
+        "--output-format=json",
+    )
+    calls = store.actions(json.loads(ran)["session_id"])
+    assert [(call.tool, call.command, call.ok) for call in calls] == [
+        ("Agent", None, True),
+        ("Bash", "exit 3", False),
+    ]
+    assert [turn.content for turn in store.recall(role="user")] == [prompt]
+    again = store.import_paths(scratch / ".claude" / "projects")
+    assert (again.added, again.actions) == (0, 0)
 
 
 def test_the_sdk_remembers_across_sessions_and_a_compaction(
