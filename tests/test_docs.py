@@ -32,7 +32,9 @@ def example(store):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/cookbook.md"])
-def test_each_cell_prints_what_the_page_shows(example, page):
+def test_each_cell_prints_what_the_page_shows(example, store, page):
+    if "coding-sessions.jsonl" in (ROOT / page).read_text("utf-8"):
+        store.import_paths(ROOT / "examples" / "coding-sessions.jsonl")
     cells = fences(page, "repl")
     assert cells
     for cell, shown in zip(cells, fences(page, "text"), strict=True):
