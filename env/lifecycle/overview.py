@@ -9,6 +9,7 @@ from rlm_memory.clock import EPOCH
 from rlm_memory.env.kinds import HANDOFF
 from rlm_memory.env.lifecycle.gathering import gather
 from rlm_memory.env.lifecycle.handoffs import GATHERED, state_text
+from rlm_memory.env.projects import names_of
 from rlm_memory.env.records import checked_count
 from rlm_memory.env.store import Store
 from rlm_memory.errors import InputError, NotFoundError
@@ -70,7 +71,8 @@ def latest(store: Store, project: str | None, limit: int) -> list[Overview]:
     found = {session.id: session for session in store.sessions()}
     chosen = [each for each in found.values() if each.id.rpartition("/")[0] not in found]
     if project is not None:
-        chosen = [each for each in chosen if each.project == project]
+        names = names_of(store, project)
+        chosen = [each for each in chosen if each.project in names]
     chosen.sort(key=_latest_time, reverse=True)
     return [_overview(store, each) for each in chosen[: checked_count("limit", limit) or None]]
 

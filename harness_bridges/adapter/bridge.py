@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from rlm_memory.env import projects
-from rlm_memory.env.context.assembly import LineBudget
 from rlm_memory.env.lifecycle import liveness
 from rlm_memory.env.lines import quote
 from rlm_memory.harness_bridges import failures
@@ -55,6 +54,8 @@ class Injection:
 
     def add_recovery(self, died: "Recovery") -> None:
         """What a session that died was doing. It may take a third of the room."""
+        from rlm_memory.env.context.assembly import LineBudget  # A capture has no need of it.
+
         left = [*([died.state] if died.state else []), *died.turns[-_LAST_TURNS:]]
         block, shown = LineBudget(self._budget // 3, self.room // 3, exact=not self.fast), []
         here = (*projects.names_of(self.store, self.project), None)

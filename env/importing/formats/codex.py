@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 SOURCE = "codex"
 
-_SCRIPTS = ("exec", "wait")  # The tools that run JavaScript, and wait for it.
+_SCRIPT, _WAIT = "exec", "wait"  # The tools that run JavaScript, and wait for it.
 _POLL = "write_stdin"
 _EXIT = r"(?m)^(?:Exit code:|Process exited with code) (-?\d+)$"
 _RUNNING = r"(?m)^Process running with session ID (\d+)$"
@@ -162,7 +162,7 @@ class CodexRows:
         if tool == _POLL:
             process = re.search(r'"session_id":\s*"?(\d+)', as_text(arguments))
             self._polls[id] = self._processes.get(process[1] if process else "", "")
-        elif tool not in _SCRIPTS or not is_memory_tool(as_text(arguments)):
+        elif tool != _WAIT and not (tool == _SCRIPT and is_memory_tool(as_text(arguments))):
             yield from self.calls.made(id, tool, arguments, **self._place(item, id, tool))
 
     def _output(self, id: str, item: Fields) -> Iterator[Fields]:
@@ -202,7 +202,7 @@ class CodexRows:
                 return
         if id not in self.calls.tools:
             # It was made by a script, which then tells nothing that its calls do not.
-            for script in [key for key, name in self.calls.tools.items() if name in _SCRIPTS]:
+            for script in [key for key, name in self.calls.tools.items() if name == _SCRIPT]:
                 self.calls.drop(script)
             place = self._place(item, id, tool) | present(created_at=as_time(started))
             yield from self.calls.made(id, tool, arguments, paths=paths, **place)

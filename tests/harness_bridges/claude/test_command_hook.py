@@ -125,3 +125,11 @@ def test_extraction_goes_on_after_the_hook_has_exited(session, serve, home):
         while not store.count(type="decision"):
             time.sleep(0.1)
         assert "6543" in store.recall(type="decision")[0].content
+
+
+def test_what_the_harness_sends_as_a_prompt_recalls_nothing(session, store):
+    store.add(FACT)
+    talk, question = session("talk"), "Which port is the staging database on?"
+    for tag in ("task-notification", "teammate-message", "bash-stdout"):
+        assert talk.fire("UserPromptSubmit", prompt=f"<{tag}>{question}</{tag}>") == ""
+    assert FACT in talk.fire("UserPromptSubmit", prompt=question)

@@ -58,7 +58,7 @@ class ScriptedHostModel(ThreadingHTTPServer):
         if asked := re.findall(r"AGENT<<(.*)>>", _unquoted(said)):
             return "Agent", {"description": "Help", "prompt": asked[-1]}
         if asked := re.findall(r"SHELL<<(.*?)>>", _unquoted(said)):
-            return "Bash", {"command": asked[-1]}
+            return "Bash" if "Bash" in names else "exec", {"command": asked[-1]}
         return "Noted."
 
 

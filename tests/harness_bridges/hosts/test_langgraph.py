@@ -12,6 +12,7 @@ from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -42,6 +43,9 @@ class Scripted(BaseChatModel):
             reply = AIMessage(f"The tool said: {last.text}")
         elif asked := re.fullmatch("RUN<<(.*)>>", last.text):
             call = {"name": "memory_repl", "args": {"code": asked[1]}, "id": f"c{len(self.seen)}"}
+            reply = AIMessage("", tool_calls=[call])
+        elif last.text.startswith("Open "):
+            call = {"name": "open_file", "args": {"path": last.text[5:]}, "id": "c"}
             reply = AIMessage("", tool_calls=[call])
         else:
             reply = AIMessage("Noted.")
@@ -107,3 +111,23 @@ def test_in_a_tool_node_each_thread_has_its_own_variables(store):
         run("one", "x = 5")
         assert run("one", "x").text == "5"
         assert run("two", "x").status == "error"
+
+
+def test_an_agents_tool_calls_are_kept_with_how_they_ended(store):
+    @tool
+    def open_file(path: str) -> str:
+        """Read a file."""
+        if path != "fares.py":
+            raise ToolException("no such file")
+        return "x = 1"
+
+    open_file.handle_tool_error = True
+    with MemoryMiddleware(store) as memory:
+        options = {"middleware": [memory], "checkpointer": InMemorySaver()}
+        agent = create_agent(Scripted(seen=[]), [open_file], **options)
+        for name in ("fairs.py", "fares.py"):
+            agent.invoke({"messages": [("user", f"Open {name}")]}, thread("one"))
+    assert [(c.path, c.ok, store.get(c.result_id).content) for c in store.actions("one")] == [
+        ("fairs.py", False, "no such file"),
+        ("fares.py", True, "x = 1"),
+    ]

@@ -89,7 +89,9 @@ def is_ready(port):
     return False
 
 
-def test_the_plugin_remembers_across_sessions_compactions_and_a_reset(openclaw, model, home):
+def test_the_plugin_remembers_across_sessions_compactions_and_a_reset(
+    openclaw, model, home, scratch
+):
     def say(key, message):
         return openclaw("agent", "--session-key", f"agent:main:{key}", "--message", message)
 
@@ -104,6 +106,7 @@ def test_the_plugin_remembers_across_sessions_compactions_and_a_reset(openclaw, 
     assert FACT in model.last_sent()
     assert "6543" in say("two", LOOK)
     assert 0 < len(model.last_recalled()) == len(set(model.last_recalled()))
+    say("two", "SHELL<<exit 3>>")
     say("two", "OVERFLOW")
     assert model.overflowed
     openclaw("gateway", "call", "sessions.reset", "--params", '{"key": "agent:main:two"}')
@@ -115,5 +118,9 @@ def test_the_plugin_remembers_across_sessions_compactions_and_a_reset(openclaw, 
     with rlm_memory.MemoryStore(home, user="ada") as store:
         said = [turn.content for turn in store.recall(role="user", order="oldest")]
         question = "Which port does the staging database listen on?"
-        assert said == [FACT, "Good morning", LOOK, question, LOOK, "OVERFLOW"]
-        assert not store.recall(type="tool_result")
+        assert said == [FACT, "Good morning", LOOK, question, LOOK, "SHELL<<exit 3>>", "OVERFLOW"]
+        (call,) = store.actions()
+        assert (call.command, call.ok) == ("exit 3", False)
+        assert [each.id for each in store.recall(type="tool_result")] == [call.result_id]
+        again = store.import_paths(scratch / ".openclaw" / "agents")
+        assert (again.added, again.actions) == (2, 0)  # The group's two turns.
