@@ -20,7 +20,7 @@ _HEADER = (
     "| Set | Search | Injected memories that are relevant | Unrelated prompts with an injection "
     "| Related prompts given a relevant memory |\n|---|---|---|---|---|"
 )
-SETS = ("tuning", "second", "held-out")
+SETS = ("tuning", "second", "third", "held-out")
 _ID = re.compile(r"^- \[(\S+)", re.MULTILINE)
 
 

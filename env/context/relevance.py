@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -16,10 +17,21 @@ _EXAMINED = 8
 _LONGEST = 4000  # Characters read of a prompt or a passage.
 _SHORT = 8  # Topic words. A longer prompt shares a few with anything.
 _TERSE = 5
+_CROWD = 8  # A word that this many hits hold singles none of them out.
+# What the tenth hit's cosine says of chance in this store: at most, and if there is no tenth.
+_TENTH, _MOST_CHANCE, _USUAL_CHANCE = 9, 0.4, 0.15
 _PERSONAL = re.compile(
     r"\b(my|mine|our|ours|we|us|again|still|remind|remember|i['’](ve|m)"
     r"|(?<!how )(am|do|did|was|should) i)\b",
     re.IGNORECASE,
+)
+_GENERAL = re.compile(
+    r"\s*(what(['’]s| is| are| does)|who|how (do|does|is|are)|why (do|is)"
+    r"|wh(ere|en) (was|were|do|did)|explain|describe|show me how)\b",
+    re.IGNORECASE,
+)
+_POINTING = re.compile(
+    r"\b(this|these|that|those|here|it)\b(?! (morning|evening|week|month|year))", re.IGNORECASE
 )
 _FIRST_PERSON = re.compile(r"\b(i|my|we|our)\b", re.IGNORECASE)
 _NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\w{0,40}(?:\d\w\w|_)\w*")
@@ -30,16 +42,27 @@ class _Weights(NamedTuple):
 
     base: float
     closeness: float
+    """Its cosine with the prompt, or by keyword, how much of the prompt it covers."""
+    chance: float
+    """The cosine that this store reaches anyway."""
+    shared: float
+    """It has a subject word of the prompt's. `several` is for two, and `name` for a name."""
     several: float
-    share: float
     name: float
+    crowd: float
+    """How many hits hold even the rarest of the shared words."""
     personal: float
+    """The prompt speaks of the user's own affairs."""
+    general: float
+    """It does not, and asks as one asks an encyclopedia."""
+    pointing: float
+    """It points at something that the agent can already see."""
     rank: float
     length: float
 
 
-_BY_MEANING = _Weights(-4.4, 8.0, 0.7, 0.6, 1.1, 1.3, -1.8, -0.8)
-_BY_KEYWORD = _Weights(-2.7, 1.5, 1.4, 0.8, 1.4, 1.7, -1.8, -1.6)
+_BY_MEANING = _Weights(-4.2, 10.5, -3.7, 3.6, 0.1, 1.3, -1.9, 0.6, -2.2, -0.9, -1.3, -1.8)
+_BY_KEYWORD = _Weights(0.0, 1.4, 0.0, 0.5, 1.3, 1.7, -1.6, 0.5, -1.7, -1.1, -1.2, -2.7)
 
 
 def admitted(task: str, hits: Sequence[Hit], *, strict: bool) -> list[Hit]:
@@ -48,7 +71,7 @@ def admitted(task: str, hits: Sequence[Hit], *, strict: bool) -> list[Hit]:
         return [
             hit for rank, hit in enumerate(hits) if hit.relevance >= _RELATED / (1 + (rank < 3))
         ]
-    prompt = _Prompt(task, speakers=" ".join({hit.speaker or "" for hit in hits}))
+    prompt = _Prompt(task, hits)
     if not prompt.topics:
         return []
     telling = (hit for hit in hits if prompt.could_learn_from(hit))
@@ -57,15 +80,21 @@ def admitted(task: str, hits: Sequence[Hit], *, strict: bool) -> list[Hit]:
 
 
 class _Prompt:
-    def __init__(self, text: str, speakers: str) -> None:
+    def __init__(self, text: str, hits: Sequence[Hit]) -> None:
         if len(text) > _LONGEST:
             text = f"{text[: _LONGEST // 2]} {text[-_LONGEST // 2 :]}"
         self._words = _topics(text)
         # People address each other by name in turns about anything at all.
-        self.topics = self._words - _topics(speakers)
+        self.topics = self._words - _topics(" ".join({hit.speaker or "" for hit in hits}))
         self._names = _topics(" ".join(_NAME.findall(text)))
         self._personal = bool(_PERSONAL.search(text))
+        names_a_speaker = bool(self._names & (self._words - self.topics))
+        self._general = bool(_GENERAL.match(text)) and not (self._personal or names_a_speaker)
+        self._pointing = bool(_POINTING.search(text))
         self._asks = _is_question(text)
+        self._holders = Counter(word for hit in hits for word in self.topics & _topics(hit.passage))
+        cosines = sorted((hit.similarity or 0 for hit in hits), reverse=True)
+        self._chance = min(cosines[_TENTH], _MOST_CHANCE) if cosines[_TENTH:] else _USUAL_CHANCE
 
     def could_learn_from(self, hit: Hit) -> bool:
         """The best match for a request is often the last time that it was made."""
@@ -85,13 +114,18 @@ class _Prompt:
         weights = _BY_KEYWORD if hit.similarity is None else _BY_MEANING
         if hit.similarity is None and not shared:
             return -math.inf
+        crowd = min((self._holders[word] for word in shared), default=0)
         return (
             weights.base
             + weights.closeness * (hit.relevance if hit.similarity is None else hit.similarity)
+            + weights.chance * self._chance
+            + weights.shared * bool(shared)
             + weights.several * (len(shared) >= 2)
-            + weights.share * len(shared) / len(self.topics)
             + weights.name * bool(shared & self._names)
+            + weights.crowd * math.log(1 + min(crowd, _CROWD))
             + weights.personal * self._personal
+            + weights.general * self._general
+            + weights.pointing * self._pointing
             + weights.rank * math.log(1 + rank)
             + weights.length * math.log(min(4, max(1, len(self.topics) / _SHORT)))
         )
