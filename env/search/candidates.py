@@ -1,5 +1,6 @@
 """Gathers the memories worth ranking, by BM25 and by meaning. Filters apply before any cut."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,7 +10,7 @@ from typing import Protocol
 
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.search.bm25 import KeywordSearch
-from rlm_memory.env.search.query import Query
+from rlm_memory.env.search.query import Period, Query
 from rlm_memory.env.sql import candidates, keywords
 from rlm_memory.env.sql.candidates import Features
 from rlm_memory.env.sql.database import Connection
@@ -17,8 +18,8 @@ from rlm_memory.env.terms import fold, spell
 
 _EXAMINED = 20  # Batches of texts read in search of one literal.
 _REACH = 2  # How many turns either way count as a turn's surroundings.
-_DEPTH = 32
-_SEEDS = 8  # The best by keyword and by meaning, whose surroundings are ranked too.
+_DEPTH = 64
+_SEEDS = 12  # The best by keyword and by meaning, whose surroundings are ranked too.
 _DATED, _MOST_DATED = 20, 2000  # Of the memories from a named time: those kept, and those read.
 _TOLD_WITHIN = timedelta(days=7)  # People tell of an event some days after it.
 
@@ -58,7 +59,10 @@ class Gatherer:
             set(_exact_matches(connection, filters, literal, self._depth))
             for literal in self._query.literals
         ]
-        found = set().union(by_keyword, by_meaning, *literals, self._dated(meaning))
+        periods = self._query.periods
+        afterwards = [(end, end + _TOLD_WITHIN) for _, end in periods]
+        dated = self._dated(meaning, periods) | self._dated(meaning, afterwards)
+        found = set().union(by_keyword, by_meaning, *literals, dated)
         features = candidates.features(connection, filters, found)
         if meaning:
             seeds = {*islice(by_keyword, _SEEDS), *islice(by_meaning, _SEEDS)} & features.keys()
@@ -66,6 +70,9 @@ class Gatherer:
                 connection, filters.user_id, [features[n] for n in seeds], _REACH
             )
             features |= candidates.features(connection, filters, near - found)
+        for literal, holders in zip(self._query.literals, literals, strict=True):
+            if len(holders) == self._depth:  # Only the newest were listed, and the best may be old.
+                holders.update(_holding(connection, filters, literal, features.keys() - holders))
         cosines = meaning.of(features) if meaning else {}
         gains = self.keywords.gains(features)
         coverage = max(map(self.keywords.coverage, islice(by_keyword, 1)), default=0.0)
@@ -85,13 +92,11 @@ class Gatherer:
     def _allowed(self) -> set[int]:
         return candidates.passing(self._connection, self._filters)
 
-    def _dated(self, meaning: MeaningSearch | None) -> set[int]:
-        """The best from the times that the query names, which may be far from the best overall."""
+    def _dated(self, meaning: MeaningSearch | None, periods: Iterable[Period]) -> set[int]:
+        """The best from these times, which may be far from the best overall."""
         user, dated = self._filters.user_id, set()
-        for start, end in self._query.periods:
-            dated.update(
-                candidates.during(self._connection, user, start, end + _TOLD_WITHIN, _MOST_DATED)
-            )
+        for start, end in periods:
+            dated.update(candidates.during(self._connection, user, start, end, _MOST_DATED))
         if not dated:
             return set()
         dated = candidates.passing(self._connection, self._filters, dated)
@@ -107,8 +112,15 @@ def _exact_matches(connection: Connection, filters: Filters, literal: str, limit
     found: list[int] = []
     for _ in range(_EXAMINED):
         batch = list(islice(holders, limit))
-        texts = candidates.contents(connection, filters, batch)
-        found += [n for n, text in texts if literal in " ".join(fold(text).split())]
+        found += _holding(connection, filters, literal, batch)
         if len(batch) < limit or len(found) >= limit:
             break
     return found[:limit]
+
+
+def _holding(
+    connection: Connection, filters: Filters, literal: str, among: Iterable[int]
+) -> list[int]:
+    pattern = re.compile(r"\s+".join(map(re.escape, literal.split())))
+    texts = candidates.contents(connection, filters, among)
+    return [n for n, text in texts if pattern.search(fold(text))]

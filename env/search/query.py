@@ -56,7 +56,6 @@ _MOST_LITERALS = 6
 _LONGEST = 4000  # Characters read of a query. A longer one is a pasted document: its ends matter.
 _QUOTED = re.compile(r'"([^"]+)"|`([^`]+)`')
 _PROSE = re.compile(r"[^\W\d_]+(?:['-][^\W\d_]+)*'?|[^\W_]+(?:'s)?")
-_WHEN = re.compile(r"\b(?:when|how long|(?:what|which) (?:year|month|day|date|time))\b")
 _ASSISTANT = re.compile(
     r"\b(?:(?:did|have|had) you\b|you(?:'ve| have| had)? (?:\w+[^e]ed|said|told|gave|wrote|made)\b"
     r"|your (?:\w+ )?(?:advice|answer|suggestion|recommendation)|assistant|summar|recap)"
@@ -72,7 +71,6 @@ class Query:
     speakers: tuple[str, ...]
     """The known speakers that it names, in order."""
     periods: tuple[Period, ...]
-    asks_when: bool
     asks_assistant: bool
     """Whether it is about what the assistant said, or for an account of both sides."""
 
@@ -100,7 +98,6 @@ def parse(text: str, speakers: Sequence[str], now: datetime) -> Query:
         literals=_literals(folded, whole=not terms or len(folded.split()) == 1),
         speakers=_named(words, speakers),
         periods=tuple(_named_periods(folded, now)),
-        asks_when=bool(_WHEN.search(folded)),
         asks_assistant=bool(_ASSISTANT.search(folded)),
     )
 

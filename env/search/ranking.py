@@ -24,6 +24,7 @@ Parts = dict[str, Values]
 WEIGHTS = {signal.__name__: weight for signal, weight in SIGNALS.items()}
 SCALE = 20
 """Weights are in log-odds. Divided by this, scores mostly lie between 0 and 1."""
+_RETIRED = ("time_words",)  # Settings may still name these signals, to no effect.
 
 RERANKED = 30
 _RERANKER_WEIGHT = 0.25
@@ -32,7 +33,7 @@ _SOFTENING = 4  # Cross-encoders' logits run from about -12 to 12.
 
 def checked_weights(weights: Mapping[str, float]) -> dict[str, float]:
     for name in weights:
-        if name not in WEIGHTS:
+        if name not in WEIGHTS and name not in _RETIRED:
             raise ConfigError(f"search.weights has no signal {name!r}. {suggest(name, WEIGHTS)}")
     return {**WEIGHTS, **weights}
 

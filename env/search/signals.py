@@ -5,6 +5,8 @@ own surroundings and counts as a plain statement, so that notes and turns compet
 """
 
 import math
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from functools import cached_property, wraps
 from itertools import filterfalse, pairwise
@@ -18,18 +20,28 @@ Values = dict[int, float]
 
 _DAY = 86_400
 _NARROWEST = 0.15  # Cosines closer together than this are not stretched apart.
+_NEAREST = 32  # The cosines of this many candidates set the scale of `meaning`.
+# A turn of many chunks has many chances of a high cosine. Past one chunk's characters, its best is
+# lowered by this much times the logarithm of its chunks, of which only so many count.
+_CHUNK, _LUCK, _MOST_CHUNKS = 800, 0.05, 8
+_RELATED = 0.2  # The share of the best match below which a memory has little to do with the query.
+_NEARBY = 4  # Turns either way for which a conversation tends to stay on a subject.
 _CONVINCING = 0.7  # The share of a query's words at which a keyword match counts in full.
 _NEIGHBOUR_SHARES = {1: 0.7, 2: 0.5, -1: 0.5, -2: 0.5}  # Of a word, so many turns away.
 _FULL = 320  # Characters at which a turn has said something, and past which it starts to ramble.
 _MACHINES = frozenset({"assistant", "ai", "system", "tool"})
 _STOPS = frozenset(spell(" ".join(STOP_WORDS)).split())
 _SELF = frozenset(spell("I me my we our").split())
+_RULE = re.compile(
+    r"(?:^|[.!?:,;]\s+|please )(?:always|never(?! mind)|don['’]t ever)\b|\bfrom now on\b"
+    r"|\bi(?:['’]d| would)? (?:\w+ly )?(?:prefer|rather)\b"
+)
 _OTHER = frozenset(spell("you your").split())
-_TIMES = frozenset(
+_DATING = frozenset(
     spell(
-        """yesterday today tonight tomorrow ago recently last next weekend week month year
-        Monday Tuesday Wednesday Thursday Friday Saturday Sunday January February March April
-        June July August September October November December"""
+        """January February March April May June July August September October November December
+        Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec yesterday today ago last past day week
+        month year one two three four five six happen done"""
     ).split()
 )
 
@@ -63,12 +75,15 @@ class Evidence:
 
     @cached_property
     def meaning(self) -> Values:
-        """1 for the nearest, 0 for the last found by meaning, and down to -1 beyond it."""
-        ranked = list(self.pool.by_meaning.values())
+        """1 for the nearest, 0 for the last of the `_NEAREST`, and down to -1 beyond it."""
+        fair = dict(self.pool.cosines)
+        for n in fair.keys() & self.turns.keys():
+            fair[n] -= _LUCK * math.log(min(max(self.turns[n].length / _CHUNK, 1), _MOST_CHUNKS))
+        ranked = sorted(fair.values(), reverse=True)[:_NEAREST]
         if not ranked:
             return {}
         span = max(ranked[0] - ranked[-1], _NARROWEST)
-        return {n: max(-1, 1 - (ranked[0] - cos) / span) for n, cos in self.pool.cosines.items()}
+        return {n: max(-1, 1 - (ranked[0] - cos) / span) for n, cos in fair.items()}
 
     @cached_property
     def match(self) -> Values:
@@ -81,12 +96,12 @@ class Evidence:
         """Below 1, for what has little to do with the query by words, meaning or as a reply."""
         cosines, replies = self.pool.cosines, reply(self)
         best = max(max(cosines.values(), default=0), _NARROWEST)
-        unknown = best / 4 if cosines else 0
+        unknown = best * _RELATED * 0.75 if cosines else 0
         ties = {
             n: max(self.keywords.get(n, 0), cosines.get(n, unknown) / best, replies.get(n, 0))
             for n in self.features
         }
-        return {n: tie * 3 for n, tie in ties.items() if tie < 1 / 3}
+        return {n: tie / _RELATED for n, tie in ties.items() if tie < _RELATED}
 
     @cached_property
     def words(self) -> dict[int, list[str]]:
@@ -129,7 +144,7 @@ def keywords(e: Evidence) -> Values:
 
 
 def meaning(e: Evidence) -> Values:
-    """The cosine of the best chunk."""
+    """The cosine of the best chunk, less what a long turn owes to having many."""
     unknown = 0.4 if e.meaning else 0  # Just short of the last found by meaning.
     return {n: (e.meaning[n] + 1) / 2 if n in e.meaning else unknown for n in e.features}
 
@@ -179,6 +194,22 @@ def reply(e: Evidence) -> Values:
 
 
 @_if_related
+def nearby(e: Evidence) -> Values:
+    """The best match within a few turns. For a note it is the meaning, as words count elsewhere."""
+    sessions: dict[str | None, list[tuple[int, int]]] = {}
+    for n, turn in e.turns.items():
+        sessions.setdefault(turn.session_id, []).append((turn.seq or 0, n))
+    values = {n: max(e.meaning.get(n, e.match[n]), 0) for n in e.notes}
+    for turns in sessions.values():
+        seqs, ns = zip(*sorted(turns), strict=True)
+        matches = [e.match[n] for n in ns]
+        for seq, n in turns:
+            start, end = bisect_left(seqs, seq - _NEARBY), bisect_right(seqs, seq + _NEARBY)
+            values[n] = max(matches[start:end])
+    return values
+
+
+@_if_related
 def session(e: Evidence) -> Values:
     """The best match in its session."""
     best: dict[str | None, float] = {}
@@ -207,21 +238,27 @@ def role(e: Evidence) -> Values:
     return {n: machine if each.role in _MACHINES else person for n, each in e.features.items()}
 
 
+@_if_related
+def rule(e: Evidence) -> Values:
+    """A person lays down a rule or a preference, which later requests seldom put in its words."""
+    said = ((n, turn.opening.lower()) for n, turn in e.turns.items() if turn.role not in _MACHINES)
+    return {n: 1.0 for n, opening in said if _RULE.search(opening)}
+
+
 def date(e: Evidence) -> Values:
-    """It dates from a time that the query names, or soon after: people tell of things later."""
+    """It dates from a time that the query names, or soon after: people tell of things later.
+
+    If the query names little but the time, being within it outweighs any words in common.
+    """
+    subject = [term for term in e.topical if term not in _DATING and not term[0].isdigit()]
+    within = 1 + 4 / (1 + len(subject)) ** 3
     values: Values = {}
     for start, end in ((a.timestamp(), b.timestamp()) for a, b in e.query.periods):
         for n, each in e.features.items():
-            distance = max((start - each.timestamp) / 2, (each.timestamp - end) / 7, 0) / _DAY
-            values[n] = max(values.get(n, 0), math.exp(-distance))
+            distance = max((start - each.timestamp) / 2, (each.timestamp - end) / 7) / _DAY
+            value = within if start <= each.timestamp < end else math.exp(-distance)
+            values[n] = max(values.get(n, 0), value)
     return values
-
-
-@_if_related
-def time_words(e: Evidence) -> Values:
-    """It says when something happened, which matters most if the query asks when."""
-    value = 1.0 if e.query.asks_when else 0.2
-    return {n: value for n, terms in e.terms.items() if not _TIMES.isdisjoint(terms)}
 
 
 @_if_related
@@ -243,19 +280,20 @@ def statement(e: Evidence) -> Values:
 
 SIGNALS: dict[Signal, float] = {
     keywords: 0.3,
-    meaning: 3.0,
+    meaning: 2.0,
     exact: 8.0,
-    opening: 1.0,
-    word_pairs: 1.1,
-    context: 1.7,
+    opening: 1.4,
+    word_pairs: 1.0,
+    context: 1.8,
     reply: 1.6,
-    session: 2.2,
-    speaker: 2.3,
+    nearby: 1.4,
+    session: 1.9,
+    speaker: 2.6,
     role: 2.2,
-    date: 3.2,
-    time_words: 1.2,
+    rule: 1.4,
+    date: 3.3,
     length: 1.4,
-    statement: 0.6,
+    statement: 0.5,
 }
 """Each signal's weight. docs/search.md tells how they were fitted."""
 

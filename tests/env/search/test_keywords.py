@@ -199,3 +199,46 @@ with rlm_memory.MemoryStore(user="ada", settings={"search.semantic": True}) as s
     assert store.search("tea", semantic=False)
 assert not {"numpy", "lancedb", "onnxruntime", "pandas", "litellm"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_best_holder_of_a_common_identifier_comes_first_however_old(open_store):
+    store = open_store(semantic=False)
+    wanted = store.add("The heartbeat timeout of socket.io is 20 seconds")
+    store.add_many({"content": f"Upgraded socket.io in service {n}"} for n in range(150))
+    assert store.search("socket.io heartbeat timeout")[0].id == wanted.id
+
+
+def test_the_weight_of_a_retired_signal_is_accepted_and_changes_nothing(open_store):
+    store = open_store(semantic=False)
+    store.add("I moved house last week")
+    scores = [
+        each.search("when did I move?")[0].score
+        for each in (store, open_store(semantic=False, weights={"time_words": 9}))
+    ]
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize("semantic", [False, True])
+@pytest.mark.parametrize("asked", ["What did we do on 9 June 2024?", "What happened on June 9th?"])
+def test_a_query_that_names_only_a_day_finds_that_day_before_its_words(open_store, semantic, asked):
+    store = open_store(semantic=semantic)
+    wanted = store.add("Repainted the shed in the June heat", created_at="2024-06-09T15:00")
+    store.add_many(
+        {
+            "content": f"What we do by 9 June 2024, or June 9th: {n}",
+            "created_at": f"2024-06-{10 + n % 9}",
+        }
+        for n in range(80)
+    )
+    assert store.search(asked)[0].id == wanted.id
+
+
+@pytest.mark.parametrize("asked", ["buying a kayak", "KAYAKS", "Café Müller", "`k-9`", "皮划艇"])
+def test_the_passage_of_a_very_long_text_is_where_the_words_are(open_store, asked):
+    store = open_store(semantic=False)
+    filler = "İstanbul is buying time, and the minutes were approved. " * 2000
+    wanted = "She bought a kayak (皮划艇) for the K-9 unit at Café Müller."
+    store.add(f"{filler}{wanted} {filler}")
+    passage = store.search(asked)[0].passage
+    assert wanted in passage
+    assert len(passage) <= 1000

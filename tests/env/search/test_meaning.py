@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from rlm_memory.env.search.ranking import WEIGHTS
 from rlm_memory.errors import EmbedderError
 
 NOTES = [
@@ -115,3 +116,32 @@ def test_stored_vectors_are_those_of_the_texts(notes, open_store):
     assert open_store("bob").searcher.vectors([long.id]) == {}
     with pytest.raises(EmbedderError, match="semantic is off"):
         open_store(semantic=False).searcher.embed(["tea"])
+
+
+def test_a_page_that_touches_on_everything_does_not_bury_the_turn_on_the_subject(open_store):
+    store = open_store(weights={name: float(name == "meaning") for name in WEIGHTS})
+    aside = "\n\n# Pets\n\n" + "Dogs need a walk every day. " * 25
+    page = "".join(f"\n\n# Part {n}\n\n" + "The minutes were approved. " * 35 for n in range(7))
+    talk(store, "s", ("Bo", page + aside), ("Cy", "I take our spaniel for a walk before work."))
+    first, second = store.search("walking dogs every day")
+    assert first.speaker == "Cy"
+    assert second.similarity > first.similarity
+
+
+@pytest.mark.parametrize(
+    "said", ["Always give me metric units", "From now on, metric units", "I’d rather have metric"]
+)
+def test_a_rule_of_the_users_is_favoured_for_a_request_that_it_bears_on(notes, said):
+    talk(notes, "s", ("user", f"{said} in recipes."), ("assistant", f"{said} in recipes."))
+    talk(notes, "t", ("user", "Never mind the recipes."), ("user", "It is always dinner time."))
+    hits = notes.search("a recipe for dinner", explain=True)
+    ruled = [(hit.speaker, hit.content) for hit in hits if "rule" in hit.explanation]
+    assert ruled == [("user", f"{said} in recipes.")]
+
+
+def test_a_turn_near_a_match_beats_the_same_words_later_in_the_session(notes):
+    turns = [("Bo", f"Item {n} is done.") for n in range(12)]
+    turns[3] = turns[11] = ("Bo", "The ticket was expensive.")
+    talk(notes, "s", ("Bo", "We went to the opera in Vienna."), *turns)
+    hits = notes.search("how much was the opera in Vienna?")
+    assert [hit.seq for hit in hits if "ticket" in hit.content] == [4, 12]
