@@ -1,7 +1,11 @@
-"""Long texts cut to an embedder's window, at the strongest boundary that fits."""
+"""Long texts cut at their strongest boundaries, into chunks to embed and passages to show."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
+
+from rlm_memory.env.search.query import Query
+from rlm_memory.env.terms import fold, spell
 
 Span = tuple[int, int]
 
@@ -11,21 +15,74 @@ _BOUNDARIES = [
     for pattern in (r"\n(?=#{1,6} )", r"\n\s*\n", r"\n", r"[.!?][\"')\]]*\s+|[。！？]", r"\s+")
 ]
 _WIDEST_TOKEN = 12  # Characters. A longer stretch is split without being counted.
+_PASSAGE_LENGTH, _PASSAGE_OVERLAP = 1000, 200
+_READ_WHOLE = 40_000  # Characters. Of a longer text, only the places that hold a word are read.
+_PLACES = 24  # In all, shared between the query's words.
 
 
-def split(text: str, size: int, overlap: int, count: Callable[[str], int]) -> list[Span]:
+def best_passage(text: str, query: Query) -> str:
+    """The first of the passages that hold the most of the query's literals, and then terms."""
+    if len(text) <= _PASSAGE_LENGTH:
+        return text
+    wanted = set(query.terms)
+
+    def held(passage: str) -> tuple[int, int]:
+        literals = sum(literal in fold(passage) for literal in query.literals)
+        return literals, len(wanted.intersection(spell(passage).split()))
+
+    parts = [text] if len(text) <= _READ_WHOLE else _likely_parts(text, query)
+    passages = (
+        part[start:end]
+        for part in parts
+        for start, end in split(part, _PASSAGE_LENGTH, _PASSAGE_OVERLAP, len)
+    )
+    return max(passages, key=held).strip()
+
+
+def _likely_parts(text: str, query: Query) -> list[str]:
+    """The text's opening, and what surrounds the first few places of each of the query's words."""
+    lowered = text.replace("İ", "I").lower()  # That letter alone gets longer in lower case.
+    # A stem begins most forms of its word, but it has no accents, and may end in i for y.
+    stems = (term.removesuffix("i") or term for term in query.terms)
+    typed = (w for w in re.findall(r"\w+", query.text.lower()) if spell(w).strip() in query.terms)
+    needles = {*query.literals, *stems}
+    needles |= {word for word in typed if not word.startswith(tuple(needles))}
+    places = {0}
+    for needle in needles:
+        at = -_PASSAGE_LENGTH
+        for _ in range(max(2, _PLACES // len(needles))):
+            if (at := _find_word(lowered, needle, at + _PASSAGE_LENGTH)) < 0:
+                break
+            places.add(at)
+    return [_around(text, at) for at in sorted(places)]
+
+
+def _find_word(text: str, word: str, start: int) -> int:
+    """Where a word next begins with `word`. A pattern that opens with a literal is scanned for."""
+    begins = rf"(?<![a-z].{{{len(word)}}})" if word[0].isascii() else ""
+    found = re.compile(re.escape(word) + begins).search(text, start)
+    return found.start() if found else -1
+
+
+def _around(text: str, at: int) -> str:
+    start = max(0, at - _PASSAGE_LENGTH // 2)
+    if start:
+        start = max(start, text.find(" ", start, at))
+    return text[start : start + _PASSAGE_LENGTH]
+
+
+def split(text: str, size: int, overlap: int, count: Callable[[str], int]) -> Iterator[Span]:
     """Spans that cover `text`, each of at most `size` tokens, sharing up to `overlap`."""
-    spans: list[Span] = []
     held: list[tuple[Span, int]] = []
     used = 0
     for unit, tokens in _units(text, (0, len(text)), size, count, 0):
         if held and used + tokens > size:
-            spans.append((held[0][0][0], held[-1][0][1]))
+            yield held[0][0][0], held[-1][0][1]
             while held and used > min(overlap, size - tokens):
                 used -= held.pop(0)[1]
         held.append((unit, tokens))
         used += tokens
-    return [*spans, (held[0][0][0], held[-1][0][1])]
+    yield held[0][0][0], held[-1][0][1]
 
 
 def _units(
@@ -38,10 +95,9 @@ def _units(
         if tokens <= size or end - start == 1:
             yield span, tokens
             return
+    cuts: Iterable[int] = [(start + end) // 2]
     if level < len(_BOUNDARIES):
-        cuts = [found.end() for found in _BOUNDARIES[level].finditer(text, start, end)]
-    else:
-        cuts = [(start + end) // 2]
-    for piece in zip([start, *cuts], [*cuts, end], strict=True):
+        cuts = (found.end() for found in _BOUNDARIES[level].finditer(text, start, end))
+    for piece in pairwise(chain([start], cuts, [end])):
         if piece[0] < piece[1]:
             yield from _units(text, piece, size, count, level + 1)

@@ -1,9 +1,9 @@
 """Chooses and runs the embedder: chunks, task prefixes, unit length, and the default model."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ _THREADS = min(8, os.cpu_count() or 1)
 
 Hosted = Callable[[str], Embedder]
 Vectors = NDArray[np.float32]
+Pause = Callable[[], None]
 
 # What models were trained to see before a query and before a document, by a part of their name.
 _ASKING = "Represent this sentence for searching relevant passages: "
@@ -32,6 +33,8 @@ _PREFIXES = {
     "arctic-embed": (_ASKING, ""),
 }
 _MOST_CHUNKS = 4000
+_AT_ONCE = 128  # Chunks.
+_AT_ONCE_CHARACTERS = 50_000
 _QUERY_CHARACTERS = 2000
 
 
@@ -51,18 +54,38 @@ class Encoder:
         vector: Vectors = self._embed([self._prefixes[0] + text[:_QUERY_CHARACTERS]], True)[0]
         return vector
 
-    def documents(self, texts: Sequence[str]) -> list[Vectors]:
-        """For each text, a vector for each of its chunks."""
-        split = [self._chunks(text) for text in texts]
-        flat = [self._prefixes[1] + chunk for each in split for chunk in each]
-        vectors = self._embed(flat, False) if flat else np.zeros((0, self.dimensions), np.float32)
-        return [vectors[a:b] for a, b in pairwise(np.cumsum([0, *map(len, split)]))]
+    def documents(self, texts: Sequence[str], pause: Pause | None = None) -> list[Vectors]:
+        """For each text, a vector for each of its chunks.
 
-    def _chunks(self, text: str) -> list[str]:
-        if len(text.encode(errors="replace")) <= self._size:
+        `pause` is called between calls of the model, and can give up the work by raising.
+        """
+        counts = [0] * len(texts)
+        done = [np.zeros((0, self.dimensions), np.float32)]
+        held: list[str] = []
+        size = 0
+        for at, text in enumerate(texts):
+            for chunk in self._chunks(text):
+                if len(held) == _AT_ONCE or size >= _AT_ONCE_CHARACTERS:
+                    done.append(self._by_length(held))
+                    held, size = [], 0
+                    if pause:
+                        pause()
+                held.append(self._prefixes[1] + chunk)
+                size += len(chunk)
+                counts[at] += 1
+        vectors = np.concatenate([*done, self._by_length(held)] if held else done)
+        return [vectors[a:b] for a, b in pairwise(np.cumsum([0, *counts]))]
+
+    def _chunks(self, text: str) -> Iterable[str]:
+        if len(text) <= self._size and len(text.encode(errors="replace")) <= self._size:
             return [text] if text else []
-        spans = chunks.split(text, self._size, self._overlap, self._count)[:_MOST_CHUNKS]
-        return [text[start:end] for start, end in spans if not text[start:end].isspace()]
+        spans = islice(chunks.split(text, self._size, self._overlap, self._count), _MOST_CHUNKS)
+        return (text[start:end] for start, end in spans if not text[start:end].isspace())
+
+    def _by_length(self, texts: list[str]) -> Vectors:
+        """Longest first: a batch of like lengths needs little padding, and threads end together."""
+        order = np.argsort([-len(text) for text in texts], kind="stable")
+        return self._embed([texts[at] for at in order], False)[np.argsort(order)]
 
     def _embed(self, texts: list[str], query: bool) -> Vectors:
         vectors = np.asarray(self._embedder.embed(texts, query=query), np.float32)

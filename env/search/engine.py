@@ -11,7 +11,6 @@ from rlm_memory.env.search.indexing import Indexer, Progress, Synced
 from rlm_memory.env.search.query import Query, parse
 from rlm_memory.env.sql import candidates, keywords
 from rlm_memory.env.sql.database import Database
-from rlm_memory.env.terms import fold, spell
 from rlm_memory.errors import InputError
 from rlm_memory.memory import Hit
 from rlm_memory.models import Embedder
@@ -19,9 +18,6 @@ from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
     from rlm_memory.env.search.embedders import Vectors
-
-
-_PASSAGE_LENGTH, _PASSAGE_OVERLAP = 1000, 200
 
 
 class Searcher:
@@ -138,24 +134,10 @@ class Searcher:
                 explanation={k: part[n] for k, part in parts.items() if explain and part.get(n)},
                 relevance=_relevance(pool, n, gatherer.keywords.coverage(n)),
                 similarity=pool.cosines.get(n),
-                passage=_best_passage(rows[n]["content"], query),
+                passage=chunks.best_passage(rows[n]["content"], query),
             )
             for n in best
         ]
-
-
-def _best_passage(text: str, query: Query) -> str:
-    """The first of the passages that hold the most of the query's literals, and then terms."""
-    if len(text) <= _PASSAGE_LENGTH:
-        return text
-    wanted = set(query.terms)
-
-    def held(passage: str) -> tuple[int, int]:
-        literals = sum(literal in fold(passage) for literal in query.literals)
-        return literals, len(wanted.intersection(spell(passage).split()))
-
-    spans = chunks.split(text, _PASSAGE_LENGTH, _PASSAGE_OVERLAP, len)
-    return max((text[start:end] for start, end in spans), key=held).strip()
 
 
 def _relevance(pool: Candidates, n: int, coverage: float) -> float:

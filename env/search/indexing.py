@@ -39,6 +39,10 @@ class Synced:
     """Why the work could not be finished."""
 
 
+class _ClosingError(RLMMemoryError):
+    """Ends the background job. What it had not finished stays queued."""
+
+
 class Indexer:
     def __init__(
         self, db: Database, settings: Settings, hosted: Callable[[str], Embedder] | None
@@ -79,16 +83,15 @@ class Indexer:
             return Synced()
         done, total, problem = 0, 0, None
 
-        def proceed(count: int) -> bool:
+        def report(count: int) -> None:
             nonlocal done, total
             done += count
-            if progress:
+            if progress and count:
                 total = total if total >= done else done + self._pending()
                 progress(done, total)
-            return True
 
         try:
-            self._run(lambda vectors: vectors.drain(proceed, everything=True))
+            self._run(lambda vectors: vectors.drain(report, everything=True))
             self._resting_until = 0.0
         except EmbedderError as error:
             self._report(error)
@@ -148,12 +151,15 @@ class Indexer:
             return self._semantic
 
     def _catch_up(self) -> None:
-        def proceed(count: int) -> bool:
+        def pause(count: int) -> None:
             time.sleep(0.002)  # Lets whoever waits for the lock take it.
-            return not self._background.stopping.is_set()
+            if self._background.stopping.is_set():
+                raise _ClosingError
 
         try:
-            self._run(lambda vectors: vectors.drain(proceed, everything=False))
+            self._run(lambda vectors: vectors.drain(pause, everything=False))
+        except _ClosingError:
+            return
         except RLMMemoryError as error:
             self._report(error)
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlm_memory.env.search.embedders import Encoder, Hosted, Vectors, load_encoder, unit
+from rlm_memory.env.search.embedders import Encoder, Hosted, Pause, Vectors, load_encoder, unit
 from rlm_memory.env.search.flushing import Flusher
 from rlm_memory.env.search.matrix import VectorMatrix, pack
 from rlm_memory.env.search.notices import say_once
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from rlm_memory.env.search.lance_table import LanceTable
 
 _BATCH, _BATCH_CHARACTERS = 128, 40_000
+_PLANNED = 20_000  # Memories of the backlog that are put in order at a time.
 _SMALL, _SMALL_CHARACTERS = 1000, 200_000  # A search embeds a smaller backlog before it answers.
 _FLUSH_AT = 2048  # Fewer vectors wait in the outbox, as each write to LanceDB makes a new file.
 
@@ -57,21 +59,26 @@ class Semantic:
             self._stage(rows[start : start + _BATCH])
         return self._current()[0].means(ns)
 
-    def drain(self, proceed: Callable[[int], bool], *, everything: bool) -> None:
-        """Embed every user's backlog, while `proceed(memories just embedded)` is true."""
+    def drain(self, report: Callable[[int], None], *, everything: bool) -> None:
+        """Embed every user's backlog, and `report` each count of memories embedded.
+
+        It is also called, with 0, in the midst of a long text. To stop, it raises.
+        """
         self._claim(insist=everything)
+        batches = self._batches()
         while True:
             with self._flusher.folder.locked():
                 self._claim()
                 self._flusher.reconcile()
+                rows = next(batches)
                 with self._db.reading() as connection:
-                    rows = outbox.waiting(connection, None, _BATCH, _BATCH_CHARACTERS)
                     unflushed = outbox.count_staged(connection)
-                self._stage(rows)
+                self._stage(rows, pause=lambda: report(0))
                 if unflushed >= _FLUSH_AT or (everything and not rows):
                     self._flusher.flush(compact=not rows or not everything)
-            if not (rows and proceed(len(rows))):
+            if not rows:
                 return
+            report(len(rows))
 
     def reopen(self, *, reconcile: bool = False) -> None:
         """Open the table afresh: another process may have compacted it, or it may be damaged."""
@@ -91,10 +98,29 @@ class Semantic:
                 outbox.claim(connection, self._encoder.model, self._encoder.dimensions)
         self._claimed = True
 
-    def _stage(self, rows: list[outbox.Waiting], *, casual: bool = False) -> dict[int, bytes]:
+    def _batches(self) -> Iterator[list[outbox.Waiting]]:
+        """The backlog, most wanted first, with new writes ahead of it. Empty when none is left."""
+        plan: list[tuple[int, int]] = []
+        seen = 0
+        while True:
+            with self._db.reading() as connection:
+                newer = outbox.backlog(connection, seen if plan else 0, _PLANNED, _BATCH_CHARACTERS)
+                seen = outbox.state(connection).last_ticket or 0
+                plan = (newer + plan)[:_PLANNED]
+                sizes = accumulate(length for _, length in plan[:_BATCH])
+                count = max(1, sum(size <= _BATCH_CHARACTERS for size in sizes))
+                tickets, plan = [ticket for ticket, _ in plan[:count]], plan[count:]
+                rows = outbox.still_waiting(connection, tickets)
+            if rows or not tickets:
+                yield rows
+
+    def _stage(
+        self, rows: list[outbox.Waiting], *, casual: bool = False, pause: Pause | None = None
+    ) -> dict[int, bytes]:
         if not rows:
             return {}
-        packed = [pack(each) for each in self._encoder.documents([row.content for row in rows])]
+        vectors = self._encoder.documents([row.content for row in rows], pause)
+        packed = [pack(each) for each in vectors]
         patience = contextlib.suppress(BusyError) if casual else contextlib.nullcontext()
         with patience, self._db.writing(casual=casual) as connection:
             outbox.stage(connection, self._encoder.model, rows, packed)
@@ -131,7 +157,7 @@ class Semantic:
         if state.model != self._encoder.model:
             raise EmbedderError("another process has just changed the store's embedder")
         queued |= {row.n: fresh[row.n] for row in set(unsaved) & set(rows)}
-        self.behind |= len(queued) >= _FLUSH_AT
+        self.behind |= len(queued) >= _FLUSH_AT or None in queued.values()
         exact = total <= self._settings.search.exact_limit
         if self._flushed[0] != (state.token, exact):
             self._flushed = (state.token, exact), self._open(state, exact)

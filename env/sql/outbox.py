@@ -65,19 +65,43 @@ def enqueue(connection: Connection, rows: Iterable[tuple[int, str, bytes | None]
     connection.executemany(query, rows)
 
 
-def waiting(connection: Connection, user: str | None, limit: int, characters: int) -> list[Waiting]:
-    """Memories to embed, newest first, up to the one that reaches `characters`."""
+def waiting(connection: Connection, user: str, limit: int, characters: int) -> list[Waiting]:
+    """The user's memories to embed, newest first, up to the one that reaches `characters`.
+
+    One that would reach it alone is left out.
+    """
     query = f"""SELECT ticket, o.n, coalesce(content, '')
         FROM vector_outbox o INDEXED BY vector_outbox_waiting LEFT JOIN memories m ON m.n = o.n
-        WHERE vectors IS NULL {"AND owner = ?" if user else ""}
-        ORDER BY owner DESC, ticket DESC LIMIT {limit}"""
+        WHERE vectors IS NULL AND owner = ? AND coalesce(length(content), 0) < ?
+        ORDER BY ticket DESC LIMIT {limit}"""
     found = []
-    for row in connection.execute(query, [owner_of(user)] if user else []):
+    for row in connection.execute(query, (owner_of(user), characters)):
         found.append(Waiting(*row))
         characters -= len(found[-1].content)
         if characters <= 0:
             break
     return found
+
+
+def backlog(connection: Connection, after: int, limit: int, long: int) -> list[tuple[int, int]]:
+    """The ticket and length of each user's memories queued since ticket `after`, to embed in order.
+
+    Searches most often want what people said, and said lately. A text over `long` characters would
+    hold up all the rest.
+    """
+    query = """SELECT ticket, coalesce(length(content), 0)
+        FROM vector_outbox o LEFT JOIN memories m ON m.n = o.n WHERE ticket > ? AND vectors IS NULL
+        ORDER BY coalesce(length(content), 0) > ?,
+            lower(coalesce(role, speaker, '')) IN ('assistant', 'ai', 'system', 'tool'),
+            created_at DESC, ticket DESC LIMIT ?"""
+    return [(row[0], row[1]) for row in connection.execute(query, (after, long, limit))]
+
+
+def still_waiting(connection: Connection, tickets: Sequence[int]) -> list[Waiting]:
+    query = f"""SELECT ticket, o.n, coalesce(content, '')
+        FROM vector_outbox o LEFT JOIN memories m ON m.n = o.n
+        WHERE ticket {IN_LIST} AND +vectors IS NULL"""
+    return [Waiting(*row) for row in connection.execute(query, (json.dumps(tickets),))]
 
 
 def waiting_among(connection: Connection, ns: Iterable[int]) -> list[Waiting]:

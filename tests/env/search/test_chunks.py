@@ -12,7 +12,7 @@ def words(text):
 
 @given(st.text("ab .\n#。", min_size=1, max_size=400), st.integers(4, 60), st.integers(0, 30))
 def test_chunks_cover_the_text_and_fit(text, size, overlap):
-    spans = split(text, size, overlap, len)
+    spans = list(split(text, size, overlap, len))
     assert (spans[0][0], spans[-1][1]) == (0, len(text))
     assert all(0 < end - start <= size for start, end in spans)
     assert all(0 <= a[1] - b[0] <= overlap and a[1] < b[1] for a, b in pairwise(spans))

@@ -1,5 +1,6 @@
 import sys
 import threading
+import time
 
 import pytest
 
@@ -141,3 +142,43 @@ def test_a_fastembed_model_serves(open_store, monkeypatch, tmp_path):
     store.add("The invoice is due")
     assert store.search("musical instrument")[0].id == long.id
     assert store.sync().problem is None
+
+
+def test_a_backlog_is_embedded_people_first_and_newest_first(open_store, embeddings):
+    store = open_store(embedder="openai/m", api_base=embeddings.api_base)
+    store.add_many(
+        {
+            "content": f"{role} {day} " + "word " * 5000,
+            "role": role,
+            "created_at": f"2025-01-0{day}",
+        }
+        for day in (2, 3, 1)
+        for role in ("user", "assistant")
+    )
+    store.add("document 0 " + "word " * 20_000)
+    store.sync()
+    sent = [text.split()[:2] for request in embeddings.requests for text in request["input"]]
+    assert [" ".join(words) for words in sent if words[0] not in ("word", "dimensions")] == [
+        *(f"{role} {day}" for role in ("user", "assistant") for day in (3, 2, 1)),
+        "document 0",
+    ]
+
+
+def test_closing_leaves_a_long_text_to_be_embedded_later(open_store, embeddings, monkeypatch):
+    monkeypatch.setattr("rlm_memory.env.search.indexing._QUIET", 0)
+    hosted = {"embedder": "openai/m", "api_base": embeddings.api_base}
+    store = open_store(background=True, **hosted)
+    store.add("The minutes were approved. " * 40_000)
+    while len(embeddings.requests) < 2:  # The first only asks for the vectors' size.
+        time.sleep(0.005)
+    store.close()
+    before = len(embeddings.requests)
+    assert open_store(**hosted).sync().embedded == 1
+    assert before < len(embeddings.requests) / 2
+
+
+def test_a_long_text_that_waits_does_not_hide_a_new_notes_meaning(open_store):
+    store = open_store()
+    note = store.add("I play the violin")
+    store.add("The minutes were approved. " * 10_000)
+    assert store.search("musical instrument")[0].id == note.id
