@@ -56,11 +56,13 @@ def to_frame(rows: Sequence[Row], decimal: str | None = ".") -> tuple[pd.DataFra
     if len(body) > 2 and _is_total(body[-1]):
         skipped.append(f"the last row, a total: {_shown([body.pop()])}")
     columns = _columns(header, body)
-    shown = {marks[0] for each in columns.values() if len(marks := _decimal_marks(each)) == 1}
+    texts = {name: _values(column) for name, column in columns.items()}
+    marks = {name: _decimal_marks(each) for name, each in texts.items()}
+    shown = {each[0] for each in marks.values() if len(each) == 1}
     decimal = shown.pop() if len(shown) == 1 else decimal
     for name, column in columns.items():
         try:
-            columns[name] = _typed(column, decimal)
+            columns[name] = _typed(column, texts[name], marks[name], decimal)
         except _AmbiguousError as error:
             skipped.append(f"column {name!r:.60} is left as text: {error}")
     return pd.DataFrame(columns), skipped
@@ -122,9 +124,8 @@ def _all_match(texts: "pd.Series[str]", pattern: str) -> bool:
     return len(texts) > 0 and all(each.str.fullmatch(pattern).all() for each in (texts[:9], texts))
 
 
-def _decimal_marks(column: "pd.Series[Any]") -> list[str]:
+def _decimal_marks(texts: "pd.Series[str]") -> list[str]:
     """Those with which every value reads as a number."""
-    texts = _values(column)
     return [
         mark
         for mark, group in _GROUPS.items()
@@ -132,9 +133,10 @@ def _decimal_marks(column: "pd.Series[Any]") -> list[str]:
     ]
 
 
-def _typed(column: "pd.Series[Any]", decimal: str | None) -> "pd.Series[Any]":
-    texts = _values(column)
-    if marks := _decimal_marks(column):
+def _typed(
+    column: "pd.Series[Any]", texts: "pd.Series[str]", marks: list[str], decimal: str | None
+) -> "pd.Series[Any]":
+    if marks:
         typed = _numbers(texts, marks, decimal)
     elif _all_match(texts, "(?i:true|false)"):
         typed = (texts.str.lower() == "true").astype("boolean")
