@@ -1,0 +1,140 @@
+"""The parts of a text that are worth reading when there is no room for all of it."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rlm_memory.env.search.query import FRAMING, STOP_WORDS
+from rlm_memory.env.terms import spell
+from rlm_memory.text import shorten
+
+READ_CHARS = 20_000
+"""How much of one text is read, so that a huge one costs no more than a long one."""
+
+_STOPS = frozenset(spell(" ".join(STOP_WORDS)).split())
+_SELF = frozenset(spell("I me my we our").split())
+_CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
+# Strongest first: sentences and lines, clauses, words.
+_BOUNDARIES = (
+    re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|\n"),
+    re.compile(r"(?<=[,;:])\s+|(?<=[，；、])|\s+(?=[-–—] )"),
+)
+_ASKED = 4.0  # A word of the query is worth this many of the rarest other words.
+_CODE_SHARE, _QUESTION_SHARE, _OWN_SHARE = 0.3, 0.6, 1.3
+_SLACK = 1.2  # A text this near to its width is shown whole, as cutting it would save nothing.
+_SAMPLED_CHARS = 1500
+_SHORTEST_PART, _LONGEST_WORD = 30, 20
+
+
+def content_terms(text: str) -> set[str]:
+    return set(spell(text).split()) - _STOPS
+
+
+def prose(text: str) -> str:
+    """`text` without its fenced code, unless that is all there is."""
+    return _CODE.sub("\n", text[:READ_CHARS]).strip() or text[:READ_CHARS]
+
+
+def snippet(match: re.Match[str], width: int, *, within_line: bool = False) -> str:
+    """The whole text or line if it is not much longer than a window, and else whole words."""
+    text, reach = match.string, 3 * width
+    first, last = 0, len(text)
+    if within_line:
+        first = text.rfind("\n", max(0, match.start() - reach - 1), match.start()) + 1
+        newline = text.find("\n", match.end(), match.end() + reach + 1)
+        last = last if newline < 0 else newline
+    if last - first <= reach + len(match[0]):
+        return text[first:last]
+    start = max(first, min(match.start() - width, last - 2 * width - len(match[0])))
+    end = min(last, start + 2 * width + len(match[0]))
+    if start > first:
+        start = text.find(" ", start, min(match.start(), start + _LONGEST_WORD)) + 1 or start
+    if end < last and (space := text.rfind(" ", max(match.end(), end - _LONGEST_WORD), end)) >= 0:
+        end = space
+    return f"{'…' * (start > first)}{text[start:end]}{'…' * (end < last)}"
+
+
+class Excerpter:
+    """Cuts texts to what matches a query, and then to what sets them apart from `texts`.
+
+    Greetings and stock phrases are common among the texts, so they are the first to go.
+    """
+
+    def __init__(self, query: str, texts: Iterable[str], speakers: Iterable[str | None] = ()):
+        samples = [content_terms(text[:_SAMPLED_CHARS]) for text in texts]
+        self._holders = Counter(term for terms in samples for term in terms)
+        self._total = len(samples) + 2
+        # A speaker's name in a text is mostly a greeting, even if the query names them too.
+        self._names = content_terms(" ".join({name for name in speakers if name}))
+        self._asked = content_terms(query[:READ_CHARS]) - FRAMING - self._names
+
+    def rarity(self, term: str) -> float:
+        """From near 0 for a term that all of the texts hold, to 1 for one that is unique."""
+        return math.log(self._total / max(self._holders[term], 1)) / math.log(self._total)
+
+    def cut(self, text: str, width: int) -> str:
+        """`text` on one line of about `width` characters, with `…` for whatever is left out."""
+        if len(text) <= width * _SLACK:
+            return shorten(text, len(text) + 1)
+        parts = list(_parts(text[:READ_CHARS], width))
+        terms = [content_terms(part) - self._names for part, _ in parts]
+        weights = {
+            term: self.rarity(term) ** 2 + _ASKED * (term in self._asked) * self._rarer(term)
+            for term in set().union(*terms)
+        }
+        # An opening names the subject, and is the best guess where nothing matches.
+        worths = [
+            share * (1 + 1 / (1 + at / 2)) / math.sqrt(len(part) + _SHORTEST_PART)
+            for at, (part, share) in enumerate(parts)
+        ]
+        chosen: list[int] = []
+        room = width * _SLACK
+        while fitting := [
+            at for at, (part, _) in enumerate(parts) if len(part) <= room and at not in chosen
+        ]:
+            gains = {at: worths[at] * sum(map(weights.__getitem__, terms[at])) for at in fitting}
+            best = max(gains, key=gains.__getitem__)
+            if not chosen:
+                least = gains[best] / 6
+            elif gains[best] <= least:
+                break
+            chosen.append(best)
+            room -= len(parts[best][0]) + 1
+            weights |= {term: weights[term] / 3 for term in terms[best]}
+        shown = " ".join(
+            "…" * (at > 0 and at - 1 not in chosen) + parts[at][0] for at in sorted(chosen)
+        )
+        is_cut_short = len(parts) - 1 not in chosen or len(text) > READ_CHARS
+        return shorten(shown, len(shown) + 1) + "…" * is_cut_short
+
+    def _rarer(self, term: str) -> float:
+        return 0.5 + self.rarity(term) / 2
+
+
+def _parts(text: str, width: int) -> Iterator[tuple[str, float]]:
+    """Each sentence, or piece of one that is too long, and how much its words count."""
+    for at, block in enumerate(_CODE.split(text)):
+        for sentence in filter(None, map(str.strip, _BOUNDARIES[0].split(block))):
+            for part in _within(sentence, width):
+                share = _CODE_SHARE if at % 2 else _QUESTION_SHARE if part[-1] in "?？" else 1.0
+                is_own = not _SELF.isdisjoint(spell(part).split())
+                yield part, share * (_OWN_SHARE if is_own else 1.0)
+
+
+def _within(sentence: str, width: int) -> Iterator[str]:
+    if len(sentence) <= width * _SLACK:
+        yield sentence
+        return
+    held = ""
+    for clause in filter(None, _BOUNDARIES[1].split(sentence)):
+        held = f"{held} {clause}".lstrip()
+        while len(held) > width * _SLACK:
+            end = held.rfind(" ", width // 2, width) + 1 or width
+            yield held[:end].rstrip()
+            held = held[end:].lstrip()
+        if len(held) >= _SHORTEST_PART:
+            yield held
+            held = ""
+    if held:
+        yield held

@@ -1,0 +1,161 @@
+"""A search's hits as a page: with the turns beside them, and as many as fit a budget."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+from rlm_memory.env.evidence.duplicates import repeats_mark, wording
+from rlm_memory.env.evidence.excerpts import READ_CHARS, Excerpter
+from rlm_memory.env.evidence.listing import Line, Room, listing
+from rlm_memory.memory import Hit, Memory
+from rlm_memory.text import counted
+
+Find = Callable[[int], Sequence[Hit]]
+"""The best hits, up to a count."""
+Beside = Callable[[Hit], Sequence[Memory]]
+"""A hit and the turns on each side of it, in order."""
+
+_TOKENS_A_HIT = 25  # Few hits take less, so this says how deep to search.
+_DEEPEST = 2_000
+_WEAK_ALONE = 10
+# In characters. The best hits are read closely, and the later ones need only be recognised.
+_FIRST_WIDTH, _HALVED_AT = 640, 2.0
+_LAST_WIDTHS, _LAST_SHARE = (80, 220), 0.2
+_NEIGHBOUR_WIDTH = 200
+_WIDER, _NARROWER = (1.5, 2, 3, 5, 8, 16), (1 / 2, 1 / 4, 1 / 8, 1 / 16)
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: list[Hit]
+    """Best first, or with neighbours as they are printed. Each `passage` is what is printed."""
+    text: str
+
+
+@dataclass(frozen=True)
+class _Window:
+    hit: Hit
+    turns: Sequence[Memory]
+
+
+def search_page(
+    find: Find, query: str, top_k: int | None, room: Room, beside: Beside | None = None
+) -> Page:
+    """The `top_k` best distinct hits if they fit, or with None, as many as do."""
+    wanted = top_k if top_k is not None else min(room.tokens // _TOKENS_A_HIT + 1, _DEEPEST)
+    depth = wanted
+    while True:
+        hits = find(depth)
+        windows = _distinct(hits, beside)
+        # Repeats of one text can fill the list, and hide all the other hits.
+        if len(hits) < depth or len(windows) > wanted * 3 // 4 or not 0 < depth < _DEEPEST:
+            break
+        depth = min(depth * 4, _DEEPEST)
+    if top_k is None and all(hit.weak for hit in hits):
+        wanted = _WEAK_ALONE
+    return _fitted(windows[:wanted], query, room)
+
+
+def hits_page(hits: Sequence[Hit], query: str, room: Room) -> Page:
+    """Hits that are already chosen. Each is narrowed, so that all are shown if they can be."""
+    return _fitted(_distinct(hits, None), query, room, narrow=True)
+
+
+def _distinct(hits: Sequence[Hit], beside: Beside | None) -> list[_Window]:
+    """The earliest of each set of near-duplicates, in the place of the best."""
+    alike: dict[object, list[_Window]] = {}
+    for hit in hits:
+        turns = beside(hit) if beside else [hit]
+        said = [(each.speaker, each.role, each.trusted, wording(each.content)) for each in turns]
+        alike.setdefault((hit.marks, hit.project, *said), []).append(_Window(hit, turns))
+    windows = []
+    for same in alike.values():
+        first = min(same, key=lambda window: place(window.hit))
+        last = max(window.hit.created_at for window in same)
+        marks = (*first.hit.marks, *repeats_mark(len(same), last))
+        hit = replace(first.hit, score=same[0].hit.score, marks=marks) if same[1:] else first.hit
+        windows.append(_Window(hit, first.turns))
+    return windows
+
+
+def _fitted(windows: list[_Window], query: str, room: Room, narrow: bool = False) -> Page:
+    turns = [turn for window in windows for turn in window.turns]
+    excerpter = Excerpter(query, [each.content for each in turns], {each.speaker for each in turns})
+    cut = cache(excerpter.cut)
+
+    def text(count: int, scale: float) -> str:
+        return listing(_lines(windows[:count], cut, scale), _footer(windows, count))
+
+    scale = 1.0
+    count = room.most(len(windows), lambda count: text(count, scale))
+    if count == len(windows):
+        for wider in _WIDER if room.exact or count <= 5 else ():
+            if not room.holds(text(count, wider)):
+                break
+            scale = wider
+    for narrower in _NARROWER:
+        if count < len(windows) and (not count or (narrow and narrower == _NARROWER[0])):
+            scale = narrower
+            count = room.most(len(windows), lambda count, by=narrower: text(count, by))  # type: ignore[misc]
+    if not (count or (not windows and room.holds(text(0, scale)))):
+        return Page([], room.refusal())
+    return Page(_rows(windows[:count], _lines(windows[:count], cut, scale)), text(count, scale))
+
+
+def _lines(windows: list[_Window], cut: Callable[[str, int], str], scale: float) -> list[Line]:
+    """Each day of a session where its best hit falls, and within it the turns in order."""
+    hits = {window.hit.id: (rank, window.hit) for rank, window in enumerate(windows)}
+    turns = {turn.id: turn for window in windows for turn in window.turns}
+    earlier = {b.id: a.id for window in windows for a, b in pairwise(window.turns)}
+    beside = {turn.id for window in windows for turn in window.turns if turn.id != window.hit.id}
+    lines = []
+    for id, turn in turns.items():
+        if id in hits:
+            rank, hit = hits[id]
+            width = max(_width(rank, len(hit.content)), _NEIGHBOUR_WIDTH * (id in beside))
+            shown = cut(_readable(hit), int(width * scale))
+            lines.append(Line.of(hit, shown, hit.marks, weak=hit.weak, follows=earlier.get(id)))
+        else:
+            shown = cut(turn.content, int(_NEIGHBOUR_WIDTH * scale))
+            lines.append(Line.of(turn, shown, neighbour=True, follows=earlier.get(id)))
+    groups = {group: at for at, group in enumerate(dict.fromkeys(line.group for line in lines))}
+    return sorted(
+        lines, key=lambda line: (groups[line.group], line.session_id and place(turns[line.id]))
+    )
+
+
+def _rows(windows: list[_Window], lines: list[Line]) -> list[Hit]:
+    texts = {line.id: line.text for line in lines}
+    hits = {each.hit.id: replace(each.hit, passage=texts[each.hit.id]) for each in windows}
+    if len(hits) == len(lines):
+        return list(hits.values())
+    turns = {turn.id: turn for window in windows for turn in window.turns}
+    return [
+        hits.get(id) or Hit(**vars(turns[id]), score=0.0, passage=text, neighbour=True)
+        for id, text in texts.items()
+    ]
+
+
+def _width(rank: int, length: int) -> float:
+    last = min(max(length * _LAST_SHARE, _LAST_WIDTHS[0]), _LAST_WIDTHS[1])
+    return max(_FIRST_WIDTH / (1 + rank / _HALVED_AT), last)
+
+
+def _readable(hit: Hit) -> str:
+    """The search has already found where a huge text matches."""
+    return f"…{hit.passage}…" if len(hit.content) > READ_CHARS and hit.passage else hit.content
+
+
+def place(memory: Memory) -> tuple[Any, ...]:
+    """Sorts a session's turns, which may share one time."""
+    return memory.created_at.date(), memory.seq or 0, memory.created_at
+
+
+def _footer(windows: list[_Window], count: int) -> str:
+    if not windows:
+        return "no hits; try other words or fewer filters"
+    if all(window.hit.weak for window in windows):
+        return f"{counted(count, 'hit')}, all weak: this may never have come up"
+    return counted(count, "hit") + "; more did not fit" * (count < len(windows))
