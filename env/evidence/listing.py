@@ -63,6 +63,13 @@ class Room:
     tokens: int
     exact: bool = True
 
+    @classmethod
+    def of(cls, tokens: Any, chars: int = _MOST_TOKENS * CHARS_A_TOKEN) -> "Room":
+        """A caller's `tokens`, or if that is None, about `chars` characters."""
+        if tokens is None:
+            return cls(chars // CHARS_A_TOKEN, exact=False)
+        return cls(checked_tokens(tokens))
+
     def holds(self, text: str) -> bool:
         # `print` adds a line break.
         size = count_tokens(f"{text}\n") if self.exact else len(text) / CHARS_A_TOKEN

@@ -47,7 +47,7 @@ class _Point:
 
 def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str, Any]) -> Page:
     """The rows are in order of time. Unless the filters say whose, they are what people said."""
-    filters = Filters.parse(store.settings.user, **criteria)
+    filters = Filters.parse(store.settings.user, store.clock().astimezone(store.settings.zone), **criteria)
     found = _matching(store, query, criteria) if query else _sampled(store, filters)
     if not filters.choices.keys() & {"role", "speaker", "type", "id"}:
         found = [each for each in found if is_persons(each)] or found

@@ -1,29 +1,35 @@
 """A search's hits as a page: with the turns beside them, and as many as fit a budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import pairwise
-from typing import Any
+from functools import cache, partial
+from itertools import pairwise, takewhile
+from typing import TYPE_CHECKING, Any
 
 from rlm_memory.env.evidence.duplicates import repeats_mark, wording
 from rlm_memory.env.evidence.excerpts import READ_CHARS, Excerpter
-from rlm_memory.env.evidence.listing import Line, Room, listing
+from rlm_memory.env.evidence.listing import SHORTEST_LINE, Line, Room, listing
 from rlm_memory.memory import Hit, Memory
-from rlm_memory.text import counted
+from rlm_memory.text import counted, shorten
+from rlm_memory.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from rlm_memory.env.store import Store
 
 Find = Callable[[int], Sequence[Hit]]
 """The best hits, up to a count."""
 Beside = Callable[[Hit], Sequence[Memory]]
 """A hit and the turns on each side of it, in order."""
+Rules = Callable[[Sequence[Hit]], Sequence[Hit]]
+"""The standing rules to offer beside these hits."""
 
 _TOKENS_A_HIT = 25  # Few hits take less, so this says how deep to search.
 _DEEPEST = 2_000
-_WEAK_ALONE = 10
+_WEAK_ALONE, _READ_IN_FULL = 10, 5
 # In characters. The best hits are read closely, and the later ones need only be recognised.
 _FIRST_WIDTH, _HALVED_AT = 640, 2.0
 _LAST_WIDTHS, _LAST_SHARE = (80, 220), 0.2
-_NEIGHBOUR_WIDTH = 200
+_NEIGHBOUR_WIDTH, _RULE_WIDTH = 200, 200
 _WIDER, _NARROWER = (1.5, 2, 3, 5, 8, 16), (1 / 2, 1 / 4, 1 / 8, 1 / 16)
 
 
@@ -41,7 +47,12 @@ class _Window:
 
 
 def search_page(
-    find: Find, query: str, top_k: int | None, room: Room, beside: Beside | None = None
+    find: Find,
+    query: str,
+    top_k: int | None,
+    room: Room,
+    beside: Beside | None = None,
+    rules: Rules | None = None,
 ) -> Page:
     """The `top_k` best distinct hits if they fit, or with None, as many as do."""
     wanted = top_k if top_k is not None else min(room.tokens // _TOKENS_A_HIT + 1, _DEEPEST)
@@ -55,12 +66,35 @@ def search_page(
         depth = min(depth * 4, _DEEPEST)
     if top_k is None and all(hit.weak for hit in hits):
         wanted = _WEAK_ALONE
-    return _fitted(windows[:wanted], query, room)
+    return _fitted(windows[:wanted], query, room, rules, narrow=top_k is not None)
 
 
-def hits_page(hits: Sequence[Hit], query: str, room: Room) -> Page:
-    """Hits that are already chosen. Each is narrowed, so that all are shown if they can be."""
-    return _fitted(_distinct(hits, None), query, room, narrow=True)
+def hits_page(hits: Sequence[Hit], query: str, room: Room, rules: Rules | None = None) -> Page:
+    """For hits that are already chosen."""
+    return _fitted(_distinct(hits, None), query, room, rules, narrow=True)
+
+
+def turns_beside(store: "Store", count: int, criteria: Mapping[str, Any]) -> Beside | None:
+    """Filters choose the hits and not their neighbours, except that `trusted=True` holds for all."""
+
+    def beside(hit: Hit) -> Sequence[Memory]:
+        if hit.session_id is None:
+            return [hit]
+        try:
+            turns = store.around(hit.id, count)
+        except NotFoundError:  # It was forgotten since the search, or is a cell's own write.
+            return [hit]
+        return [turn for turn in turns if turn.trusted or not criteria.get("trusted")]
+
+    return beside if count else None
+
+
+def rule_lines(rules: Sequence[Hit]) -> str:
+    """Each ends in a line break."""
+    return "".join(
+        f"[{'; '.join(rule.marks)} {rule.id}: {shorten(rule.content, _RULE_WIDTH)}]\n"
+        for rule in rules
+    )
 
 
 def _distinct(hits: Sequence[Hit], beside: Beside | None) -> list[_Window]:
@@ -80,26 +114,31 @@ def _distinct(hits: Sequence[Hit], beside: Beside | None) -> list[_Window]:
     return windows
 
 
-def _fitted(windows: list[_Window], query: str, room: Room, narrow: bool = False) -> Page:
-    turns = [turn for window in windows for turn in window.turns]
+def _fitted(
+    windows: list[_Window], query: str, room: Room, rules: Rules | None, narrow: bool
+) -> Page:
+    """With `narrow`, all of the hits matter more than the length of each."""
+    turns = [turn for window in windows[: room.tokens // SHORTEST_LINE] for turn in window.turns]
     excerpter = Excerpter(query, [each.content for each in turns], {each.speaker for each in turns})
     cut = cache(excerpter.cut)
+    head = rule_lines(rules([window.hit for window in windows[:_READ_IN_FULL]])) if rules else ""
+    head *= replace(room, tokens=room.tokens // 4).holds(head)
 
     def text(count: int, scale: float) -> str:
-        return listing(_lines(windows[:count], cut, scale), _footer(windows, count))
+        return head + listing(_lines(windows[:count], cut, scale), _footer(windows, count))
 
-    scale = 1.0
-    count = room.most(len(windows), lambda count: text(count, scale))
-    if count == len(windows):
-        for wider in _WIDER if room.exact or count <= 5 else ():
-            if not room.holds(text(count, wider)):
-                break
-            scale = wider
+    def most(scale: float) -> int:
+        return room.most(len(windows), partial(text, scale=scale))
+
+    count = most(scale := 1.0)
+    if count == len(windows) and (room.exact or count <= _READ_IN_FULL):
+        scale = max(takewhile(lambda wider: room.holds(text(count, wider)), _WIDER), default=scale)
+    elif narrow and count < len(windows):
+        count = most(scale := _NARROWER[0])
     for narrower in _NARROWER:
-        if count < len(windows) and (not count or (narrow and narrower == _NARROWER[0])):
-            scale = narrower
-            count = room.most(len(windows), lambda count, by=narrower: text(count, by))  # type: ignore[misc]
-    if not (count or (not windows and room.holds(text(0, scale)))):
+        if windows and not count:
+            count = most(scale := narrower)
+    if not count and (windows or not room.holds(text(0, scale))):
         return Page([], room.refusal())
     return Page(_rows(windows[:count], _lines(windows[:count], cut, scale)), text(count, scale))
 

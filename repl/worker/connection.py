@@ -14,8 +14,9 @@ from rlm_memory.env.snapshot.frames import copying_on_write, in_zone, to_frame
 from rlm_memory.errors import suggest
 from rlm_memory.repl.wire.messages import HEADER, Message, frame
 from rlm_memory.repl.wire.values import decode, plain
-from rlm_memory.repl.worker import interrupts, times
+from rlm_memory.repl.worker import interrupts, pages, times
 
+_EXTRA = {"snippet": "str", "marks": "str", "hit": "bool"}
 _SHOWN_FIELDS = (
     "id key created_at type speaker session_id importance tags pool project metadata content"
 )
@@ -74,8 +75,9 @@ def to_value(reply: Message) -> Any:
     if shape == "memories":
         frame = to_frame(arrow.from_rows(value["rows"]))
         for name, column in value["extra"].items():
-            frame[name] = pd.Series(column, dtype=None if column else float)
-        return copying_on_write(in_zone(frame, times.zone))
+            frame[name] = pd.Series(column, dtype=None if column else _EXTRA.get(name, float))
+        frame = copying_on_write(in_zone(frame, times.zone))
+        return pages.remember(frame, **value["page"]) if "page" in value else frame
     value = decode(value)
     if shape == "columns":
         return pd.DataFrame({name: _column(name, items) for name, items in value.items()})

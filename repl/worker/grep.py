@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlm_memory.env.evidence.excerpts import snippet
+from rlm_memory.env.evidence.listing import checked_around, checked_tokens
 from rlm_memory.env.filters import Filters
 from rlm_memory.errors import InputError
-from rlm_memory.repl.worker import lines, times
+from rlm_memory.repl.worker import lines, pages, times
 
 # Patterns on which Arrow's engine, many times faster, finds at least all that Python's does.
 _PLAIN = re.compile(r"(?:[\w |.,'\"@#:/-]|\((?!\?)|\)|\\b(?![*+?])|(?<![*+?])[*+?])*")
-_ARROW_FROM_ROWS, _LONGEST_WORD = 2_000, 20
+_ARROW_FROM_ROWS = 2_000
+_PLACE = ("id", "session_id", "seq", "created_at")
 
 
 def grep(
@@ -25,7 +28,7 @@ def grep(
         raise InputError("this REPL has no store and no context; write grep(pattern, data)")
     if filters:
         data = _filtered(data, filters)
-    in_line = partial(_snippet, width=width, within_line=True)
+    in_line = partial(snippet, width=width, within_line=True)
     if isinstance(data, str):
         return lines.grep_text(regex, data, file_name, in_line)
     if lines.is_folder(data):
@@ -41,9 +44,41 @@ def grep(
         texts = texts[texts.str.contains(pattern.replace(r"\b", ""), case=case)]
     texts = texts.dropna()
     searched = enumerate(map(regex.search, texts.tolist()))
-    snippets = {place: _snippet(match, width) for place, match in searched if match}
+    snippets = {place: snippet(match, width) for place, match in searched if match}
     rows: pd.DataFrame = frame.iloc[texts.index.to_numpy()[np.array(list(snippets), int)]]
     return rows.assign(snippet=pd.array(list(snippets.values()), dtype="str"))
+
+
+def with_view(
+    found: pd.DataFrame, pattern: Any, case: bool, table: Any, around: Any, tokens: Any
+) -> pd.DataFrame:
+    """A grep's rows with their neighbours in `table`, set to print within `tokens`."""
+    regex, around = _compiled(pattern, case), checked_around(around)
+    return pages.remember(
+        _with_neighbours(found, table, around) if around else found,
+        pattern=[regex.pattern, regex.flags],
+        around=around,
+        tokens=None if tokens is None else checked_tokens(tokens),
+    )
+
+
+def _with_neighbours(found: pd.DataFrame, table: Any, count: int) -> pd.DataFrame:
+    """`found` with the `count` turns of `table` on each side of each row, in order of time."""
+    if not (isinstance(table, pd.DataFrame) and all({*_PLACE} <= {*each} for each in (found, table))):
+        raise InputError(
+            "around= needs whole memories. For text, raise width= or use read_lines(start, end)"
+        )
+    is_near = table["session_id"].isin(found["session_id"].dropna()) & ~table["id"].isin(found["id"])
+    rows = pd.concat([found.assign(hit=True), table[is_near].assign(hit=False)])
+    rows = rows.sort_values(["session_id", "seq", "created_at"], kind="stable")
+    session = pd.factorize(rows["session_id"])[0]
+    places = pd.Series(np.arange(len(rows)))
+    hits = places.where(rows["hit"].to_numpy()).groupby(session)
+    reach = np.fmin(places - hits.ffill(), hits.bfill() - places)
+    rows = rows[(reach <= count).to_numpy()]
+    began = rows.groupby("session_id")["created_at"].transform("min").to_numpy("M8[us]")
+    began = np.where(np.isnat(began), rows["created_at"].to_numpy("M8[us]"), began)
+    return rows.iloc[np.argsort(began, kind="stable")]
 
 
 def row_texts(frame: pd.DataFrame) -> "pd.Series[str]":
@@ -107,22 +142,3 @@ def _as_frame(data: Any) -> pd.DataFrame:
     if items and all(isinstance(item, dict) for item in items):
         return pd.DataFrame(items)
     return pd.DataFrame({"text": list(map(str, items))})
-
-
-def _snippet(match: re.Match[str], width: int, *, within_line: bool = False) -> str:
-    """The whole text or line if it is not much longer than a window, and else whole words."""
-    text, reach = match.string, 3 * width
-    first, last = 0, len(text)
-    if within_line:
-        first = text.rfind("\n", max(0, match.start() - reach - 1), match.start()) + 1
-        newline = text.find("\n", match.end(), match.end() + reach + 1)
-        last = last if newline < 0 else newline
-    if last - first <= reach + len(match[0]):
-        return text[first:last]
-    start = max(first, min(match.start() - width, last - 2 * width - len(match[0])))
-    end = min(last, start + 2 * width + len(match[0]))
-    if start > first:
-        start = text.find(" ", start, min(match.start(), start + _LONGEST_WORD)) + 1 or start
-    if end < last and (space := text.rfind(" ", max(match.end(), end - _LONGEST_WORD), end)) >= 0:
-        end = space
-    return f"{'…' * (start > first)}{text[start:end]}{'…' * (end < last)}"

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlm_memory.env.evidence.listing import Room
+from rlm_memory.repl.worker import pages
 from rlm_memory.env.snapshot.updates import COMPUTED
 from rlm_memory.memory import FIELDS
 from rlm_memory.text import clip, counted
@@ -125,6 +127,10 @@ def _days_if_enough(times: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _repr(data: Any) -> str:
+    # Whoever has set pandas' options wants a table.
+    if isinstance(data, pd.DataFrame) and all(pd.get_option(f"display.{name}") == OPTIONS[name] for name in ("max_rows", "max_colwidth")):
+        if (page := pages.page(data, Room.of(None, _budget), table)) is not None:
+            return page
     frame = data if isinstance(data, pd.DataFrame) else data.to_frame(data.name or "")
     if frame is not data and data.dtype == object and _is_whole(data.index):
         frame = frame[[_cell(value) not in _EMPTY for value in data]]

@@ -36,20 +36,26 @@ class Toolkit:
         *,
         case: bool = False,
         width: int = 100,
+        around: int = 0,
+        tokens: int | None = None,
         **filters: Any,
     ) -> "pd.DataFrame":
-        """Every row that matches a regular expression, with a `snippet` around the match.
+        """Every row that matches a regular expression, with a `snippet` of `width` characters on
+        each side of the match. Takes `around`, `tokens` and the filters of `memory_search`.
 
         Searches `memories`, or `context` when there is no store, or the DataFrame, Series, list or
-        text given as `data`. Ignores case unless `case=True`. `width` is the characters kept on
-        each side. Takes the filters of `memory_search`. Text and folders give one row a match, or
-        for code one a line, with its `line`, and its `page` in a PDF.
+        text given as `data`. Ignores case unless `case=True`. The frame holds every match; if they
+        do not fit `tokens`, it prints their count and a spread of them over time. Text and folders
+        give one row a match, or for code one a line, with its `line`, and its `page` in a PDF.
         """
-        from rlm_memory.repl.worker.grep import grep
+        from rlm_memory.repl.worker.grep import grep, with_view
 
         data = self._interpreter.main_data() if data is None else data
         own_file = self._interpreter.file_name * (data is self._interpreter.lookup("context"))
-        return grep(pattern, data, case, width, own_file, **filters)
+        found = grep(pattern, data, case, width, own_file, **filters)
+        # The turns beside a match are wanted even where `data` is a selection that lacks them.
+        table = self._interpreter.main_data() if around else None
+        return with_view(found, pattern, case, table, around, tokens)
 
     def read_lines(self, path: Any = None, start: int | None = None, end: int | None = None) -> str:
         """Numbered lines of a file in `context`, from `start` to `end` inclusive.

@@ -36,9 +36,13 @@ class Versions(_Listed[Memory]):
 
 
 class Hits(_Listed[Hit]):
-    def __init__(self, hits: Iterable[Hit] = (), query: str = "") -> None:
+    def __init__(self, hits: Iterable[Hit] = (), query: str = "", text: str | None = None) -> None:
         super().__init__(hits)
-        self._query = query
+        self._query, self._text = query, text
+
+    def __str__(self) -> str:
+        """After a search with `around` or `tokens`, the text that is meant for a prompt."""
+        return repr(self) if self._text is None else self._text
 
     def _repr_html_(self) -> str:
         from rlm_memory.display.memories import hits_html
