@@ -20,6 +20,7 @@ TYPES = (
 TURN_TYPES = ("episode", "tool_result")
 TIERS = ("hot", "warm", "cold")
 TIMES = ("created_at", "recorded_at", "updated_at", "last_accessed", "valid_from", "valid_to")
+_WEAK = 0.3
 
 Status = Literal["current", "superseded", "forgotten"]
 STATUSES: tuple[str, ...] = get_args(Status)
@@ -84,7 +85,14 @@ class Hit(Memory):
     passage: str = ""
     """The part of a long text that matched best, or else all of it."""
     marks: tuple[str, ...] = ()
-    """A few words each on what a reader should know of it, such as `weak`. Printed with it."""
+    """A few words each on what a reader should know, such as a later change. Printed with it."""
+    neighbour: bool = False
+    """True for a turn that matched nothing itself, and comes with a hit because of `around`."""
+
+    @property
+    def weak(self) -> bool:
+        """Whether it may well have nothing to do with the query."""
+        return self.relevance < _WEAK and not self.neighbour
 
 
 FIELDS = tuple(each.name for each in fields(Memory))

@@ -254,6 +254,8 @@ class MemoryStore:
         query: str,
         top_k: int | None = None,
         *,
+        around: int = 0,
+        tokens: int | None = None,
         recursive: bool = False,
         explain: bool = True,
         semantic: bool | None = None,
@@ -263,12 +265,16 @@ class MemoryStore:
     ) -> list[Hit]:
         """The best matches among the memories that pass the filters.
 
+        `around` adds that many turns on each side of a hit, marked `neighbour`, and puts the list
+        in reading order. `tokens` gives as many hits as fit. With either, near-duplicates are
+        folded, `str(result)` is the text for a prompt, and `passage` is a hit's part of it.
+
         A hit counts as a use, unless `touch` is false. With `recursive`, a model splits a question
         that finds too little into sub-queries. `semantic` and `fusion` override those settings.
         """
         if not isinstance(query, str):
             raise InputError(f"the query must be text, not {query!r:.80}")
-        top_k = self.settings.search.top_k if top_k is None else checked_count("top_k", top_k)
+        count = self.settings.search.top_k if top_k is None else checked_count("top_k", top_k)
         chosen = self._filters(filters)
 
         def find(text: str, count: int) -> list[Hit]:
@@ -276,17 +282,29 @@ class MemoryStore:
                 text, count, chosen, explain=explain, semantic=semantic, fusion=fusion
             )
 
-        if recursive:
+        def best(count: int) -> list[Hit]:
+            if not recursive:
+                return self._local(find(query, count))
             from rlm_memory.subcalls.retrieval import recursive_search
 
             if (completer := self.completer()) is None:
                 raise ModelError("a recursive search needs a model: set `model` in config.toml")
-            hits = recursive_search(find, completer, query, top_k, self.settings.budget.max_depth)
+            depth = self.settings.budget.max_depth
+            return self._local(recursive_search(find, completer, query, count, depth))
+
+        if around or tokens is not None:
+            from rlm_memory.env.evidence.listing import Room
+            from rlm_memory.env.evidence.results import search_page, turns_beside
+
+            most = None if top_k is None and tokens is not None else count
+            beside = turns_beside(self, around, filters)
+            page = search_page(best, query, most, Room.of(tokens), beside)
+            hits = Hits(page.rows, query, page.text)
         else:
-            hits = find(query, top_k)
+            hits = Hits(best(count), query)
         if touch:
-            self.touch(hit.id for hit in hits)
-        return Hits(self._local(hits), query)
+            self.touch(hit.id for hit in hits if not hit.neighbour)
+        return hits
 
     def versions(self, id: str) -> list[Memory]:
         """Every version of a memory, oldest first, after those of what it superseded."""
@@ -316,9 +334,12 @@ class MemoryStore:
             return Memories(self._local(sessions.around(connection, stored, checked_count("n", n))))
 
     def sessions(self, id: str | None = None) -> list[Session]:
-        """All sessions, oldest first, or only the one named."""
+        """All sessions, oldest first, or only the one named. One with no title gets its opening."""
+        from rlm_memory.env.evidence.titles import titled
+
         with self.db.reading() as connection:
-            return self._local(sessions.select(connection, self._user, id))
+            found = sessions.select(connection, self._user, id)
+            return self._local([titled(connection, self._user, each) for each in found])
 
     def actions(self, session_id: str | None = None) -> list[ToolCall]:
         """The tool calls that agents made, oldest first: all, or a session's and its subagents'."""

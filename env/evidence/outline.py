@@ -47,7 +47,9 @@ class _Point:
 
 def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str, Any]) -> Page:
     """The rows are in order of time. Unless the filters say whose, they are what people said."""
-    filters = Filters.parse(store.settings.user, store.clock().astimezone(store.settings.zone), **criteria)
+    filters = Filters.parse(
+        store.settings.user, store.clock().astimezone(store.settings.zone), **criteria
+    )
     found = _matching(store, query, criteria) if query else _sampled(store, filters)
     if not filters.choices.keys() & {"role", "speaker", "type", "id"}:
         found = [each for each in found if is_persons(each)] or found
@@ -63,7 +65,9 @@ def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str
     def shown(count: int, width: int) -> list[Hit]:
         chosen = sorted(ranked[:count], key=lambda point: order[point.memory.id])
         return [
-            _row(each, each.text if width == _WIDTH else excerpter.cut(texts[each.memory.id], width))
+            _row(
+                each, each.text if width == _WIDTH else excerpter.cut(texts[each.memory.id], width)
+            )
             for each in chosen
         ]
 
@@ -90,7 +94,9 @@ def _sampled(store: "Store", filters: Filters) -> list[Memory]:
         numbers = sorted(candidates.passing(connection, filters))
         # An odd step, since turns alternate between two speakers.
         step = -(-len(numbers) // _SAMPLED) | 1
-        ids = [each["id"] for each in candidates.fields(connection, filters, numbers[::step]).values()]
+        ids = [
+            each["id"] for each in candidates.fields(connection, filters, numbers[::step]).values()
+        ]
     return list(store.recall(id=ids, status=filters.status)) if ids else []
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from rlm_memory.env.evidence.duplicates import repeats_mark, wording
 from rlm_memory.env.evidence.excerpts import READ_CHARS, Excerpter
-from rlm_memory.env.evidence.listing import SHORTEST_LINE, Line, Room, listing
+from rlm_memory.env.evidence.listing import SHORTEST_LINE, Line, Room, checked_around, listing
+from rlm_memory.errors import NotFoundError
 from rlm_memory.memory import Hit, Memory
 from rlm_memory.text import counted, shorten
-from rlm_memory.errors import NotFoundError
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -75,7 +75,8 @@ def hits_page(hits: Sequence[Hit], query: str, room: Room, rules: Rules | None =
 
 
 def turns_beside(store: "Store", count: int, criteria: Mapping[str, Any]) -> Beside | None:
-    """Filters choose the hits and not their neighbours, except that `trusted=True` holds for all."""
+    """Filters choose the hits and not their neighbours, but `trusted=True` holds for all."""
+    count = checked_around(count)
 
     def beside(hit: Hit) -> Sequence[Memory]:
         if hit.session_id is None:

@@ -1,12 +1,18 @@
 """The store as a cell sees it. The scope is the store's own: no argument can widen it."""
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import fields as dataclass_fields
+from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from rlm_memory.env.evidence.listing import Room
+from rlm_memory.env.evidence.outline import outline
+from rlm_memory.env.evidence.results import Page, hits_page, search_page, turns_beside
 from rlm_memory.env.kinds import FUNCTION
+from rlm_memory.env.lifecycle.standing import bearing_on
 from rlm_memory.env.records import checked_count
 from rlm_memory.env.search.query import STOP_WORDS
 from rlm_memory.env.snapshot.cache import changes_after, rows_of, update_for
@@ -21,7 +27,7 @@ if TYPE_CHECKING:
     from rlm_memory.env.store import Store
 
 READING = (
-    *("memory_search", "memory_recall", "memory_recall_recent", "memory_recall_by_type"),
+    *("memory_search", "outline", "memory_recall", "memory_recall_recent", "memory_recall_by_type"),
     *("memory_get", "around", "versions", "as_of", "links", "changes"),
 )
 WRITING = ("memory_store", "memory_update", "memory_forget")
@@ -41,34 +47,69 @@ class MemoryFunctions:
         self._calls: list[ToolCall] = []
 
     def memory_search(
-        self, call: HostCall, query: str, top_k: int = 10, **filters: Any
+        self,
+        call: HostCall,
+        query: str,
+        top_k: int | None = None,
+        *,
+        around: int = 0,
+        tokens: int | None = None,
+        **filters: Any,
     ) -> HostReply:
-        """The best matches by meaning and by keyword, as a DataFrame with a `score`. Filters:
-        speaker, type, session_id, since, until, tags and more.
+        """The best matches by meaning and by keyword, as a DataFrame: ten, or as many as print in
+        `tokens`. `around` adds that many turns on each side. Filters: role, speaker, type,
+        session_id, since, until and more.
 
-        The others: role, project, pool, tier, source, before, min_importance, metadata={...}. A
-        list means any of its values. This gives only the top k: to count or to list them all, use
-        `grep` or `memories`.
+        The others: tags, project, pool, tier, source, before, min_importance, metadata={...}. A
+        list means any of its values. Filters choose the hits, not the turns beside them. Rows are
+        best first, with `score`, `marks` and the printed `snippet`; `content` is always whole. With
+        `around` they are in reading order, and `hit` tells which matched. To count or to list all
+        matches, use `grep` or `memories`.
         """
         top_k = filters.pop("limit", filters.pop("k", top_k))
-        top_k = self._store.settings.search.top_k if top_k is None else top_k
-        if not (isinstance(top_k, int) and 0 <= top_k <= _MOST_HITS):
+        if top_k is None and tokens is None:
+            top_k = self._store.settings.search.top_k
+        if not (top_k is None or (isinstance(top_k, int) and 0 <= top_k <= _MOST_HITS)):
             raise InputError(
                 f"top_k must be a whole number up to {_MOST_HITS:,}, not {top_k!r:.40}"
             )
-        written = self._staging.written
-        found = self._store.search(query, top_k + len(written), touch=False, **filters)
-        hits = [hit for hit in found if hit.id not in written]
-        if written:
-            hits = [*self._own_hits(query, filters, found), *hits]
-        hits = hits[:top_k]
-        self._touch(hits)
-        extra: dict[str, list[Any]] = {"score": [hit.score for hit in hits]}
-        if any(hit.marks for hit in hits):
-            extra["marks"] = ["; ".join(hit.marks) for hit in hits]
+        find, room = partial(self._search, query, filters), self._room(tokens)
+        rules = partial(bearing_on, self._store, query, project=None)
+        if around or tokens is not None or top_k is None:
+            beside = turns_beside(self._store, around, filters)
+            page = search_page(find, query, top_k, room, beside, rules)
+        else:
+            # The frame keeps every hit, even those that printing folds or has no room for.
+            hits = find(top_k)
+            page = hits_page(hits, query, room, rules)
+            shown = {row.id: row.passage for row in page.rows}
+            rows = [replace(hit, passage=shown.get(hit.id, hit.passage)) for hit in hits]
+            page = Page(rows, page.text)
+        self._touch([row for row in page.rows if not row.neighbour])
+        extra: dict[str, list[Any]] = {"score": [row.score for row in page.rows]}
+        if around:
+            extra["hit"] = [not row.neighbour for row in page.rows]
         if filters.get("explain"):
-            extra["explanation"] = [dict(hit.explanation) for hit in hits]
-        return _memory_frame(hits, **extra)
+            extra["explanation"] = [dict(row.explanation) for row in page.rows]
+        return _page_frame(
+            page, {"tokens": tokens and room.tokens, "around": int(around or 0)}, extra
+        )
+
+    def outline(
+        self, call: HostCall, query: str | None = None, tokens: int = 2000, **filters: Any
+    ) -> HostReply:
+        """A subject's course over time: the sessions that bear on it, in order, with a line for
+        each distinct thing where it first came up. For summaries, and for what came before what.
+
+        With no query it covers everything. It takes the filters of `memory_search`, and shows what
+        people said unless `role`, `speaker` or `type` asks for other rows. The result is a
+        DataFrame of those rows, oldest first. It is a selection, so never count from it.
+        """
+        if not isinstance(query, str | None):
+            raise InputError(f"the query must be text, not {query!r:.80}")
+        room = self._room(tokens)
+        page = outline(self._store, query and query.strip(), room, filters)
+        return _page_frame(page, {"tokens": tokens and room.tokens}, {})
 
     def memory_recall(self, call: HostCall, **criteria: Any) -> HostReply:
         """The memories that pass the filters, newest first, as a DataFrame.
@@ -212,6 +253,17 @@ class MemoryFunctions:
         first = checked_count("start", start)
         return _plain_frame(ToolCall, self._calls[first : first + _PAGE])
 
+    def _search(self, query: str, filters: dict[str, Any], count: int) -> list[Hit]:
+        written = self._staging.written
+        found = self._store.search(query, count + len(written), touch=False, **filters)
+        hits = [hit for hit in found if hit.id not in written]
+        if written:
+            hits = [*self._own_hits(query, filters, found), *hits]
+        return hits[:count]
+
+    def _room(self, tokens: Any) -> Room:
+        return Room.of(tokens, self._store.settings.repl.output_chars * 8 // 10)
+
     def _own_hits(self, query: str, filters: dict[str, Any], found: list[Hit]) -> list[Hit]:
         """The cell's own writes are in no index yet, so they match by the words that they share."""
         words = set(re.findall(r"\w+", query.casefold()))
@@ -225,7 +277,8 @@ class MemoryFunctions:
         for memory in (memory for memory in own if memory.id in self._staging.written):
             text = memory.content.casefold()
             if shared := sum(word in text for word in words):
-                hits.append((shared, Hit(**vars(memory), score=best)))
+                hit = Hit(**vars(memory), score=best, relevance=shared / len(words))
+                hits.append((shared, hit))
         return [hit for _, hit in sorted(hits, key=lambda pair: -pair[0])]
 
     def _touch(self, used: Sequence[Memory]) -> None:
@@ -242,13 +295,16 @@ class MemoryFunctions:
         return fields
 
 
-def _memory_frame(memories: Sequence[Memory], **extra: list[Any]) -> HostReply:
-    return HostReply({"rows": rows_of(memories), "extra": extra}, "memories")
+def _page_frame(page: Page, facts: dict[str, Any], extra: dict[str, list[Any]]) -> HostReply:
+    extra["marks"] = ["; ".join([*row.marks, *["weak"] * row.weak]) for row in page.rows]
+    extra["snippet"] = [row.passage or row.content for row in page.rows]
+    value = {"rows": rows_of(page.rows), "extra": extra, "page": facts | {"text": page.text}}
+    return HostReply(value, "memories")
 
 
 def _plain_frame(kind: type, items: Sequence[Any]) -> HostReply:
     """A frame with a column for each field of the dataclass `kind`."""
-    names = [field.name for field in dataclasses.fields(kind)]
+    names = [field.name for field in dataclass_fields(kind)]
     columns = {name: [getattr(item, name) for item in items] for name in names}
     return HostReply(encode(columns), "columns")
 
@@ -256,7 +312,7 @@ def _plain_frame(kind: type, items: Sequence[Any]) -> HostReply:
 def _bounded(found: list[Memory]) -> HostReply:
     if len(found) > _MOST_ROWS:
         raise InputError(f"that is over {_MOST_ROWS:,} rows; filter `memories` instead")
-    return _memory_frame(found)
+    return HostReply({"rows": rows_of(found), "extra": {}}, "memories")
 
 
 def _ids(value: Any) -> list[str]:

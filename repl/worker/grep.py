@@ -64,18 +64,22 @@ def with_view(
 
 def _with_neighbours(found: pd.DataFrame, table: Any, count: int) -> pd.DataFrame:
     """`found` with the `count` turns of `table` on each side of each row, in order of time."""
-    if not (isinstance(table, pd.DataFrame) and all({*_PLACE} <= {*each} for each in (found, table))):
+    if not (
+        isinstance(table, pd.DataFrame) and all({*_PLACE} <= {*each} for each in (found, table))
+    ):
         raise InputError(
             "around= needs whole memories. For text, raise width= or use read_lines(start, end)"
         )
-    is_near = table["session_id"].isin(found["session_id"].dropna()) & ~table["id"].isin(found["id"])
+    is_near = table["session_id"].isin(found["session_id"].dropna()) & ~table["id"].isin(
+        found["id"]
+    )
     rows = pd.concat([found.assign(hit=True), table[is_near].assign(hit=False)])
     rows = rows.sort_values(["session_id", "seq", "created_at"], kind="stable")
     session = pd.factorize(rows["session_id"])[0]
     places = pd.Series(np.arange(len(rows)))
     hits = places.where(rows["hit"].to_numpy()).groupby(session)
     reach = np.fmin(places - hits.ffill(), hits.bfill() - places)
-    rows = rows[(reach <= count).to_numpy()]
+    rows = rows[np.asarray(reach <= count)]
     began = rows.groupby("session_id")["created_at"].transform("min").to_numpy("M8[us]")
     began = np.where(np.isnat(began), rows["created_at"].to_numpy("M8[us]"), began)
     return rows.iloc[np.argsort(began, kind="stable")]

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from rlm_memory.env.evidence.listing import Room
-from rlm_memory.repl.worker import pages
 from rlm_memory.env.snapshot.updates import COMPUTED
 from rlm_memory.memory import FIELDS
+from rlm_memory.repl.worker import pages
 from rlm_memory.text import clip, counted
 
 _PANDAS: dict[type, Any] = {pd.DataFrame: pd.DataFrame.__repr__, pd.Series: pd.Series.__repr__}
 OPTIONS = {"max_rows": 120, "min_rows": 30, "max_columns": 40, "width": 200, "max_colwidth": 61}
+_TABLE_OPTIONS = ("max_rows", "max_colwidth")
 _SHORT = 60
 """A table with no longer text than this, and no times, is left to pandas."""
 _WHOLE_ROW = 12
@@ -128,8 +129,10 @@ def _days_if_enough(times: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def _repr(data: Any) -> str:
     # Whoever has set pandas' options wants a table.
-    if isinstance(data, pd.DataFrame) and all(pd.get_option(f"display.{name}") == OPTIONS[name] for name in ("max_rows", "max_colwidth")):
-        if (page := pages.page(data, Room.of(None, _budget), table)) is not None:
+    is_default = all(pd.get_option(f"display.{name}") == OPTIONS[name] for name in _TABLE_OPTIONS)
+    if is_default and isinstance(data, pd.DataFrame):
+        page = pages.page(data, Room.of(None, _budget), table)
+        if page is not None:
             return page
     frame = data if isinstance(data, pd.DataFrame) else data.to_frame(data.name or "")
     if frame is not data and data.dtype == object and _is_whole(data.index):
