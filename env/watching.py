@@ -163,7 +163,6 @@ class _Mirror:
     def __init__(self, store: "Store", summary: ScanSummary) -> None:
         self._store, self._summary, self._user = store, summary, store.settings.user
         self._batch = f"watch-{secrets.token_hex(4)}"
-        self._successors: dict[str, str] = {}
 
     def read(self, source: Source, stamp: str) -> None:
         path, report, local_ids = source.label, ImportSummary(), dict[str, str]()
@@ -239,7 +238,7 @@ class _Mirror:
         imports.mark(writer.connection, self._user, path, new, "present")
         imports.mark(writer.connection, self._user, path, gone, "gone")
         if len(gone) == len(new) == 1:
-            self._successors[gone.pop()] = new.pop()
+            imports.set_successor(writer.connection, self._user, path, gone.pop(), new.pop())
 
     def _leave(self, writer: Writer, path: str, id: str, elsewhere: str | None) -> int | None:
         """The version that retired the memory, if it was retired."""
@@ -253,8 +252,8 @@ class _Mirror:
                 self._summary.moved += 1
             return None
         self._summary.retired += 1
-        if current and id in self._successors:
-            return writer.supersede(id, by=self._successors[id]).version
+        if current and (successor := imports.successor(writer.connection, self._user, id)):
+            return writer.supersede(id, by=successor).version
         writer.forget(id)
         return stored.memory.version + 1
 

@@ -92,8 +92,24 @@ def present_in(connection: Connection, user: str, path: str) -> set[str]:
 
 
 def mark(connection: Connection, user: str, path: str, ids: Iterable[str], state: str) -> None:
-    sql = "INSERT OR REPLACE INTO watched_entries VALUES (?, ?, ?, ?, NULL)"
+    sql = "INSERT OR REPLACE INTO watched_entries VALUES (?, ?, ?, ?, NULL, NULL)"
     connection.executemany(sql, [(user, path, id, state) for id in ids])
+
+
+def set_successor(connection: Connection, user: str, path: str, id: str, successor: str) -> None:
+    sql = "UPDATE watched_entries SET successor = ? "
+    sql += "WHERE user_id = ? AND path = ? AND memory_id = ?"
+    connection.execute(sql, (successor, user, path, id))
+
+
+def successor(connection: Connection, user: str, id: str) -> str | None:
+    """None if there was none, or it has been purged since."""
+    sql = (
+        "SELECT successor FROM watched_entries e WHERE user_id = ? AND memory_id = ? "
+        "AND EXISTS (SELECT 1 FROM memories WHERE user_id = e.user_id AND id = e.successor)"
+    )
+    row = connection.execute(sql, (user, id)).fetchone()
+    return str(row[0]) if row else None
 
 
 def gone(connection: Connection, user: str) -> list[tuple[str, str, str | None]]:
@@ -111,7 +127,7 @@ def settle(connection: Connection, user: str, path: str, id: str, retired_at: in
     sql = "DELETE FROM watched_entries WHERE user_id = ? AND path = ? AND memory_id = ?"
     connection.execute(sql, (user, path, id))
     if retired_at is not None:
-        sql = "INSERT INTO watched_entries VALUES (?, ?, ?, 'retired', ?)"
+        sql = "INSERT INTO watched_entries VALUES (?, ?, ?, 'retired', ?, NULL)"
         connection.execute(sql, (user, path, id, retired_at))
 
 
