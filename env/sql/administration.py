@@ -48,8 +48,10 @@ def backups(connection: Connection, *, finished: bool) -> list[Path]:
 
 
 def has_unfinished_work(connection: Connection) -> bool:
+    """Whether a purge, a backup or a restore was begun and has not ended."""
     sql = "SELECT 1 FROM unfinished_purges UNION ALL SELECT 1 FROM backups WHERE finished = 0"
-    return connection.execute(sql).fetchone() is not None
+    (_, _, path) = connection.execute("PRAGMA database_list").fetchone()
+    return bool(connection.execute(sql).fetchone()) or draft_of(Path(path)).exists()
 
 
 def draft_of(target: Path) -> Path:

@@ -1,13 +1,21 @@
+import gzip
+import json
 import random
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
-from rlm_memory import MemoryStore
+from rlm_memory import MemoryStore, Repl
+from rlm_memory.env import undo
 from rlm_memory.env.backups import problems, repair
-from rlm_memory.errors import StoreError
+from rlm_memory.errors import ConflictError, StoreError
+from rlm_memory.evals.benchmarks.durability import can_fill_a_disk
 from rlm_memory.evals.crashes import kill_writer, missing, start_writer
 
 
@@ -90,3 +98,94 @@ def test_an_index_that_is_out_of_step_is_found_and_repaired(store):
     assert problems(store)
     repair(store)
     assert (problems(store), len(store.search("coffee")), store.search("tea")) == ([], 1, [])
+
+
+@pytest.mark.slow
+def test_nothing_is_lost_when_each_operation_is_killed_or_fills_the_disk(cli):
+    ran = cli("bench", "durability", "--kills=40", "--fills=18", "--json")
+    figures = {each["name"]: each for each in ran.json()["durability"]}
+    assert [name for name, each in figures.items() if each["met"] is False] == [], ran.err
+    assert figures["Kills: kinds of operation interrupted"]["value"] == 18
+
+
+def with_own_mounts(script, home):
+    """Runs a shell script in which $0 is the home, and `rlm` the command line."""
+    if not can_fill_a_disk():
+        pytest.skip("this needs a mount namespace")
+    script = f'rlm() {{ {sys.executable} -m rlm_memory --user=ada "$@"; }}; {script}'
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, home]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("state", ["closed", "crashed", "format 1"])
+def test_a_read_only_home_can_be_searched_and_exported_and_says_why_not_written(home, state):
+    if state == "format 1":
+        home.mkdir()
+        released = Path(__file__).with_name("formats") / "1.sqlite.gz"
+        (home / "default.sqlite").write_bytes(gzip.decompress(released.read_bytes()))
+    else:
+        code = "import os, rlm_memory; s = rlm_memory.MemoryStore(user='ada'); s.add('coffee'); "
+        subprocess.run(
+            [sys.executable, "-c", code + ["s.close()", "os._exit(0)"][state != "closed"]]
+        )
+        (home / "default.sqlite-shm").unlink(missing_ok=True)
+    script = 'mount --bind -o ro "$0" "$0" && rlm search coffee && rlm export && rlm add tea'
+    ran = with_own_mounts(script, home)
+    hit, *exported = ran.stdout.splitlines()
+    assert "coffee" in hit
+    assert "coffee" in [json.loads(line)["content"] for line in exported if line.startswith("{")]
+    assert f"{home}/default.sqlite: it or its folder is read-only" in ran.stderr
+
+
+def test_a_full_disk_is_named_and_can_still_be_read_and_backed_up(home, tmp_path):
+    home.mkdir()
+    script = 'mount -t tmpfs -o size=2m tmpfs "$0" && rlm add coffee; cat /dev/zero > "$0/ballast"'
+    ran = with_own_mounts(f'{script}; rlm add tea; rlm recall; rlm backup "$0.sqlite"', home)
+    assert f"{home}/default.sqlite: the disk is full (it is mounted at {home}," in ran.stderr
+    assert ("coffee" in ran.stdout, (tmp_path / "home.sqlite").exists()) == (True, True)
+
+
+def test_an_open_repl_sees_accesses_after_the_clock_steps_back(home):
+    times = [datetime(2025, 6, 1, tzinfo=UTC)]
+    with MemoryStore(home, clock=lambda: times[-1]) as store, Repl(store) as repl:
+        store.add("tea")
+        for count in (1, 2, 3):
+            store.search("tea")
+            assert repl.run("int(memories.access_count.sum())", rich=True).value == count
+            times.append(times[-1] - timedelta(hours=1))
+
+
+@pytest.fixture
+def large_import(store, tmp_path, monkeypatch):
+    """25 rows, the last of which updates a memory, where an undo takes ten at a time."""
+    monkeypatch.setattr(undo, "_AT_ONCE", 10)
+    store.add("tea", key="drink")
+    rows = [{"content": f"note {n}"} for n in range(24)] + [{"content": "coffee", "key": "drink"}]
+    (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return store.import_paths(path).id
+
+
+def test_a_large_batch_is_undone_in_short_transactions_which_can_be_undone(store, large_import):
+    store.undo(large_import)
+    steps = store.changes(batch=f"undo-{large_import}")
+    assert [change.memories for change in steps] == [5, 10, 10]
+    assert [memory.content for memory in store.recall()] == ["tea"]
+    store.undo(steps[0].batch)
+    assert (store.count(), store.get(key="drink").content) == (25, "coffee")
+
+
+def test_an_undo_that_was_cut_short_can_be_repeated(store, cli, large_import, monkeypatch):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(undo.time, "sleep", interrupt)
+        assert (cli("--user=ada", "import", "--undo").status, store.count()) == (130, 15)
+    assert (cli("--user=ada", "import", "--undo").status, store.count()) == (0, 1)
+
+
+def test_a_large_batch_that_cannot_be_undone_is_refused_whole(store, large_import):
+    store.add("cocoa", key="drink")
+    with pytest.raises(ConflictError, match="undo that first"):
+        store.undo(large_import)
+    assert store.count() == 25
