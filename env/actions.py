@@ -13,7 +13,7 @@ import hashlib
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -206,17 +206,17 @@ def _end(writer: "Writer", id: str, how: Ending) -> None:
             writer.change()
 
 
-def erase(writer: "Writer", ids: list[str], sessions: list[str]) -> list[str]:
-    """Purge for good the calls with these ids, with these results, or in these sessions.
-
-    Returns the ids of the handoffs that were gathered from them, which must go too.
-    """
+def erase(writer: "Writer", ids: list[str]) -> None:
+    """Purge these calls for good."""
     connection, user = writer.connection, writer.user
-    erased = actions.erase(connection, user, [id.partition(".")[0] for id in ids], sessions)
-    for id in erased:
-        origins.claim(connection, user, f"{ACTION}:{id}", id, writer.change())
-    origins.mark_purged(connection, user, erased)
-    names = {name for each in erased.values() if each for name in (each, each.rpartition("/")[0])}
+    actions.erase(connection, user, ids)
+    for id in ids:
+        origins.bar(connection, user, f"{ACTION}:{id}")
+
+
+def quoting(connection: Connection, user: str, sessions: Iterable[str | None]) -> list[str]:
+    """The handoffs that were gathered from these sessions' calls, which have no links to them."""
+    names = {name for each in sessions if each for name in (each, each.rpartition("/")[0])}
     found = (memories.by_key(connection, user, f"{HANDOFF}:{name}") for name in names)
     return [
         stored.memory.id

@@ -7,11 +7,11 @@ hold their text. Any process can resume it, at any step, and it ends only when a
 import hashlib
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlm_memory.env import access_tokens, backups
+from rlm_memory.env import access_tokens, actions, backups
 from rlm_memory.env.records import checked_text
 from rlm_memory.env.search.notices import say_once
 from rlm_memory.env.selection import Finder, Selection, Subject, to_purge
@@ -55,6 +55,11 @@ class PurgeRequest:
             )
 
     @property
+    def whole(self) -> bool:
+        """Whether all that is in its scope goes."""
+        return self.id is None and self.about is None
+
+    @property
     def digest(self) -> str:
         return hashlib.sha256(ascii(self).encode()).hexdigest()[:16]
 
@@ -69,11 +74,12 @@ def purge(
     stop_repls: Callable[[], object],
 ) -> Purged:
     """`resumed` holds the jobs that this store has finished for others, as it does on opening."""
-    user, select = store.settings.user, _selector(store.settings.user, request)
+    user, key = store.settings.user, (user_hash(store.settings.user), request.digest)
     with store.db.reading() as connection:
+        request = replace(request, scope=erasure.widened(connection, user, request.scope))
+        select = _selector(user, request)
         selection, waiting = select(connection), erasure.unfinished(connection)
-        found = bool(selection.ids or selection.titles or _empties(connection, user, request, []))
-    key = (user_hash(user), request.digest)
+        found = bool(selection or _empties(connection, user, request, []))
     earlier = [job for job in resumed + waiting if (job.owner, job.request) == key]
     if not (found or earlier):
         _refuse_if_named(request)
@@ -164,14 +170,19 @@ def _selector(user: str, request: PurgeRequest) -> Callable[[Connection], Select
 
     def select(connection: Connection) -> Selection:
         if find:
-            matches = find(connection)
+            matches, calls = find(connection), find.calls
         elif request.id is None:
             matches = erasure.ids_in(connection, user, request.scope)
+            calls = [
+                each._replace(text="") for each in erasure.calls(connection, user, request.scope)
+            ]
         else:
             matches = list(memories.by_ids(connection, user, [checked_text("id", request.id)]))
+            calls = erasure.calls_among(connection, user, [request.id.partition(".")[0]])
         if request.everything:
-            return Selection(matches, [], [], [], [], list(erasure.titles(connection, user)))
-        return to_purge(connection, user, matches, subject, request.scope)
+            ids, titles = list({each.id: None for each in calls}), erasure.titles(connection, user)
+            return Selection(matches, [], [], [], [], ids, list(titles))
+        return to_purge(connection, user, matches, calls, subject, request.scope)
 
     return select
 
@@ -180,8 +191,13 @@ def _refuse_if_named(request: PurgeRequest) -> None:
     """A search that finds nothing is an answer, but an unknown name is a mistake."""
     if request.id is not None:
         raise NotFoundError(f"there is no memory {request.id!r}")
-    if request.about is None and request.scope.conditions().keys() == {"session_id"}:
-        raise NotFoundError(f"there is no session {request.scope.session_id!r}")
+    if request.whole and len(request.scope.conditions()) == 1:
+        for kind, names in (
+            ("session", request.scope.sessions),
+            ("project", request.scope.projects),
+        ):
+            if names:
+                raise NotFoundError(f"there is no {kind} {names[0]!r}")
 
 
 def _empties(
@@ -191,11 +207,17 @@ def _empties(
 
     One that is running stays, unless it was named.
     """
-    whole = request.id is None and request.about is None
-    ids = {*touched, *(erasure.sessions_in(connection, user, request.scope) if whole else ())}
-    if not (whole and request.scope.session_id):
+    inside = erasure.sessions_in(connection, user, request.scope) if request.whole else []
+    ids = {*touched, *inside}
+    if not (request.whole and request.scope.sessions):
         ids -= {each.session_id for each in heartbeats.select(connection, user)}
-    return [id for id in ids if not erasure.session_size(connection, user, id)]
+    return [
+        id
+        for id in ids
+        if not (
+            erasure.session_size(connection, user, id) or erasure.has_calls(connection, user, id)
+        )
+    ]
 
 
 def _erase(writer: Writer, request: PurgeRequest, selection: Selection) -> None:
@@ -208,11 +230,12 @@ def _erase(writer: Writer, request: PurgeRequest, selection: Selection) -> None:
     writer.flush()
     writer.change()
     erasure.erase_memories(connection, user, ids)
+    actions.erase(writer, [] if request.everything else selection.actions)
     for session in [] if request.everything else selection.titles:
         erasure.erase_title(connection, user, session)
     erasure.erase_sessions(connection, user, _empties(connection, user, request, touched))
-    if request.id is None and request.about is None:
+    if request.whole:
         erasure.erase_scope(connection, user, request.scope)
-        for name in filter(None, (request.scope.session_id, request.scope.project)):
+        for name in request.scope.sessions + request.scope.projects:
             erasure.erase_from_log(connection, user, name)
     erasure.record_purge(connection, user, writer.now)

@@ -1,18 +1,20 @@
 """What a forget or a purge covers: what was asked for, and all that holds the same words."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.clock import TimeLike, to_utc
+from rlm_memory.env import actions
 from rlm_memory.env.kinds import RECORDS, REPEATS
 from rlm_memory.env.records import checked_text, is_turn
 from rlm_memory.env.search.query import STOP_WORDS
 from rlm_memory.env.sql import changes, erasure, memories, versions
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.erasure import Scope, Wording
+from rlm_memory.env.sql.erasure import Scope, StoredCall, Wording
 from rlm_memory.env.terms import fold, spell
 from rlm_memory.errors import ConflictError, InputError
 from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 # A text this long is not part of another word by chance, as "Ann" is part of "planning".
 _DISTINCTIVE = 8
+_ESCAPE = re.compile(r"\\[nrt]")
 _LEADING = ("a", "an", "the", "my", "our")
 
 
@@ -37,12 +40,18 @@ class Selection:
     derived: list[str]
     kept_sources: list[str]
     """What a match was derived from, and stays."""
+    actions: list[str]
+    """Tool calls."""
     titles: list[str]
     """The sessions that lose their titles."""
 
     @property
     def ids(self) -> list[str]:
+        """The memories that are covered."""
         return [*self.matches, *self.sources, *self.versions, *self.derived]
+
+    def __bool__(self) -> bool:
+        return bool(self.ids or self.actions or self.titles)
 
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -57,11 +66,14 @@ class Selection:
 
 
 def checked_scope(session_id: str | None, project: str | None, before: TimeLike | None) -> Scope:
-    for name, value in (("session_id", session_id), ("project", project)):
+    def named(name: str, value: str | None) -> tuple[str, ...]:
         # An unset shell variable must not widen what is erased.
         if value is not None and not checked_text(name, value).strip():
             raise InputError(f"{name} is empty")
-    return Scope(session_id, project, None if before is None else to_utc(before, "before"))
+        return () if value is None else (checked_text(name, value),)
+
+    until = None if before is None else to_utc(before, "before")
+    return Scope(named("session_id", session_id), named("project", project), until)
 
 
 class Subject:
@@ -94,16 +106,23 @@ class Finder:
         self._user, self._subject, self._scope, self._history = user, subject, scope, history
         self._found: dict[str, None] = {}
         self._seen = self._purges = 0
+        self.calls: list[StoredCall] = []
+        """The tool calls about it, which are looked for along with the history."""
 
     def __call__(self, connection: Connection) -> list[str]:
         revision = changes.revision(connection, self._user)
         if revision.purges != self._purges:
-            self._found, self._seen = {}, 0
+            self._found, self.calls, self._seen = {}, [], 0
         for each in erasure.wordings(
             connection, self._user, self._scope, history=self._history, since=self._seen
         ):
             if each.id not in self._found and self._subject.is_in(_text_of(each)):
                 self._found[each.id] = None
+        if self._history:
+            for call in erasure.calls(connection, self._user, self._scope, since=self._seen):
+                # The arguments are JSON, where a line break would join the next word as an "n".
+                if self._subject.is_in(f"{call.text} {_ESCAPE.sub(' ', call.text)}"):
+                    self.calls.append(call)
         self._seen, self._purges = revision
         return list(self._found)
 
@@ -112,8 +131,8 @@ def forget_about(
     store: "Store", about: str, scope: Scope, dry_run: bool, expected: Iterable[str] | None
 ) -> Selection:
     user = store.settings.user
-    find = Finder(user, Subject(about), scope, history=False)
     with store.db.reading() as connection:
+        find = Finder(user, Subject(about), erasure.widened(connection, user, scope), history=False)
         matches = find(connection)
         if dry_run or not matches:
             return to_forget(connection, user, matches)
@@ -138,20 +157,32 @@ def to_forget(
     sources = in_use(_source_turns(connection, user, originals)) if by_subject else []
     derived = in_use(erasure.derived(connection, user, [*matches, *sources], history=False))
     parts = _disjoint(matches, sources, [], derived, _sources(connection, user, originals))
-    return Selection(*parts, titles=[])
+    return Selection(*parts, actions=[], titles=[])
 
 
 def to_purge(
-    connection: Connection, user: str, matches: list[str], subject: Subject | None, scope: Scope
+    connection: Connection,
+    user: str,
+    matches: list[str],
+    calls: list[StoredCall],
+    subject: Subject | None,
+    scope: Scope,
 ) -> Selection:
     originals = _originals(connection, user, matches, history=True)
     sources = _source_turns(connection, user, originals) if subject else []
     duplicates = _later_duplicates(connection, user, originals)
     past = duplicates + erasure.predecessors(connection, user, originals + duplicates)
-    derived = erasure.derived(connection, user, [*matches, *sources, *past], history=True)
+    calls = calls + erasure.calls_among(connection, user, [*matches, *sources, *past])
+    derived = list(memories.by_ids(connection, user, {each.result_id or "" for each in calls}))
+    derived += actions.quoting(connection, user, {each.session_id for each in calls})
+    derived += erasure.derived(connection, user, matches + sources + past + derived, history=True)
     parts = _disjoint(matches, sources, past, derived, _sources(connection, user, originals))
     erased = [id for part in parts[:4] for id in part]
-    return Selection(*parts, titles=_titles(connection, user, erased, subject, scope))
+    return Selection(
+        *parts,
+        actions=list(dict.fromkeys(each.id for each in calls)),
+        titles=_titles(connection, user, erased, subject, scope),
+    )
 
 
 def _originals(connection: Connection, user: str, ids: list[str], *, history: bool) -> list[str]:

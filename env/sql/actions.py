@@ -81,11 +81,9 @@ def revert(connection: Connection, user: str, change_id: int, by: int) -> None:
     )
 
 
-def erase(connection: Connection, user: str, ids: list[str], sessions: list[str]) -> dict[str, str]:
-    """`ids` are those of calls or of their results. Returns each deleted call's session, by id."""
-    chosen = f"id {IN_LIST} OR result_id {IN_LIST} OR session_id {IN_LIST}"
-    sql = f"DELETE FROM actions WHERE user_id = ? AND ({chosen}) RETURNING id, session_id"
-    return dict(connection.execute(sql, (user, *map(to_json, (ids, ids, sessions)))).fetchall())
+def erase(connection: Connection, user: str, ids: list[str]) -> None:
+    sql = f"DELETE FROM actions WHERE user_id = ? AND id {IN_LIST}"
+    connection.execute(sql, (user, to_json(ids)))
 
 
 def _key(id: str) -> tuple[str, int]:

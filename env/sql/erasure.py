@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rlm_memory.env.sql import keywords, memories, origins, outbox
+from rlm_memory.env.sql import keywords, memories, origins, outbox, projects, sessions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import IN_LIST, to_json, to_micros
 from rlm_memory.env.sql.versions import ALL_VERSIONS
@@ -15,20 +15,23 @@ _BATCH = 5_000
 
 
 class Scope(NamedTuple):
-    """Where and when. What is None does not narrow it."""
+    """Where and when. What is empty does not narrow it."""
 
-    session_id: str | None = None
-    project: str | None = None
+    sessions: tuple[str, ...] = ()
+    projects: tuple[str, ...] = ()
     before: datetime | None = None
 
     def conditions(self) -> dict[str, tuple[str, Any]]:
         """For each column that it narrows, the test and its parameter."""
-        tests = {
-            "session_id": ("session_id = ?", self.session_id),
-            "project": ("project = ?", self.project),
-            "created_at": ("created_at < ?", self.before and to_micros(self.before)),
+        named = {"session_id": self.sessions, "project": self.projects}
+        tests: dict[str, tuple[str, Any]] = {
+            column: (f"{column} {IN_LIST}", to_json(names))
+            for column, names in named.items()
+            if names
         }
-        return {column: test for column, test in tests.items() if test[1] is not None}
+        if self.before is not None:
+            tests["created_at"] = ("created_at < ?", to_micros(self.before))
+        return tests
 
     def where(self, user: str) -> tuple[str, list[Any]]:
         tests = [("user_id = ?", user), *self.conditions().values()]
@@ -47,6 +50,13 @@ class Wording(NamedTuple):
     metadata: str
 
 
+class StoredCall(NamedTuple):
+    id: str
+    session_id: str | None
+    result_id: str | None
+    text: str
+
+
 class PurgeJob(NamedTuple):
     owner: str
     id: str
@@ -58,13 +68,20 @@ class PurgeJob(NamedTuple):
 # What a purge covers
 
 
+def widened(connection: Connection, user: str, scope: Scope) -> Scope:
+    """With the sessions of its subagents, and every other name of its project."""
+    ids = (id for each in scope.sessions for id in sessions.with_subagents(connection, user, each))
+    names = (name for each in scope.projects for name in projects.names(connection, user, each))
+    return Scope(tuple(ids), tuple(names), scope.before)
+
+
 def ids_in(connection: Connection, user: str, scope: Scope) -> list[str]:
     """The memories that were ever in the session, and are in the project and that old."""
-    condition, values = scope._replace(session_id=None).where(user)
-    if scope.session_id is not None:
-        condition += f" AND id IN (SELECT id FROM {ALL_VERSIONS} v WHERE user_id = ? AND "
-        condition += "session_id = ?)"
-        values += [user, scope.session_id]
+    condition, values = scope._replace(sessions=()).where(user)
+    if scope.sessions:
+        ever, own = Scope(scope.sessions).where(user)
+        condition += f" AND id IN (SELECT id FROM {ALL_VERSIONS} v WHERE {ever})"
+        values += own
     sql = f"SELECT id FROM memories WHERE {condition} ORDER BY created_at, n"
     return [id for (id,) in connection.execute(sql, values)]
 
@@ -80,6 +97,24 @@ def wordings(
         yield from map(
             Wording._make, connection.execute(sql.format(table) + kept, [*values, since])
         )
+
+
+def calls(connection: Connection, user: str, scope: Scope, since: int = 0) -> Iterator[StoredCall]:
+    """Tool calls, with those that an undo removed."""
+    condition, values = scope.where(user)
+    text = "coalesce(command, '') || ' ' || coalesce(path, '') || ' ' || arguments"
+    sql = (
+        f"SELECT id, session_id, result_id, {text} FROM actions WHERE {condition} AND change_id > ?"
+    )
+    return map(StoredCall._make, connection.execute(sql, [*values, since]))
+
+
+def calls_among(connection: Connection, user: str, ids: Iterable[str]) -> list[StoredCall]:
+    """The calls that have one of these ids, or a result that has. They come without their text."""
+    sql = "SELECT DISTINCT id, session_id, result_id, '' FROM actions "
+    sql += f"WHERE user_id = ? AND (id {IN_LIST} OR result_id {IN_LIST})"
+    listed = to_json(list(ids))
+    return list(map(StoredCall._make, connection.execute(sql, (user, listed, listed))))
 
 
 def derived(connection: Connection, user: str, ids: Iterable[str], *, history: bool) -> list[str]:
@@ -127,6 +162,11 @@ def sessions_of(connection: Connection, user: str, ids: Iterable[str]) -> dict[s
 def session_size(connection: Connection, user: str, id: str) -> int:
     sql = "SELECT count(*) FROM memories WHERE user_id = ? AND session_id = ?"
     return int(connection.execute(sql, (user, id)).fetchone()[0])
+
+
+def has_calls(connection: Connection, user: str, session_id: str) -> bool:
+    sql = "SELECT 1 FROM actions WHERE user_id = ? AND session_id = ?"
+    return connection.execute(sql, (user, session_id)).fetchone() is not None
 
 
 def titles(connection: Connection, user: str) -> dict[str, str]:

@@ -116,6 +116,21 @@ def test_an_export_carries_them_and_another_user_sees_none(store, file, tmp_path
         assert other.actions() == store.actions()
 
 
+@pytest.mark.parametrize("by", ["id", "result_id", "session_id", "about", "before"])
+def test_a_purged_call_leaves_no_trace_and_stays_out(bridge, store, home, by):
+    messages = [WORK[0], *used("bash", {"command": "deploy kingfisher"}, "Error: no")]
+    bridge.turn_end(TALK, messages)
+    assert "kingfisher" in store.sleep(session_id="talk").handoff.content
+    (call,) = store.actions()
+    described = {"session_id": "talk", "about": "kingfisher", "before": "2999-01-01"}
+    what = {by: described[by]} if by in described else {"id": getattr(call, by)}
+    assert store.purge(**what, dry_run=True).selection.actions == [call.id]
+    store.purge(**what)
+    bridge.turn_end(TALK, messages)
+    assert store.actions() == []
+    assert not any(b"kingfisher" in f.read_bytes() for f in home.rglob("*") if f.is_file())
+
+
 def test_the_repl_has_them_fresh_and_leaves_a_variable_of_that_name_alone(bridge, store):
     with Repl(store) as repl:
         assert repl.run("len(actions[~actions.ok])").output.strip() == "0"

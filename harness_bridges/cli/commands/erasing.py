@@ -1,6 +1,5 @@
 """The commands that take memories back: they list what is covered, and ask before they act."""
 
-import os
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
@@ -76,7 +75,7 @@ def _forget_one(store: "MemoryStore", args: Namespace) -> None:
 
 
 def _forget_about(store: "MemoryStore", args: Namespace) -> None:
-    scope, expected = _scope(store, args), None
+    scope, expected = _scope(args), None
     if not (args.yes or args.dry_run):
         expected = _agreed(store, store.forget_about(args.about, **scope, dry_run=True), "forget")
     selection = store.forget_about(args.about, **scope, dry_run=args.dry_run, expected=expected)
@@ -115,7 +114,7 @@ def purge_command(args: Namespace) -> None:
             "purge takes an ID, or --everything, or any of --about, --session, --project, --before"
         )
     with open_store(args) as store:
-        what = _scope(store, args) | {"about": args.about, "everything": args.everything}
+        what = _scope(args) | {"about": args.about, "everything": args.everything}
         expected = None
         if not (args.yes or args.dry_run):
             plan = store.purge(args.id, **what, dry_run=True).selection
@@ -130,9 +129,11 @@ def purge_command(args: Namespace) -> None:
         selection = purged.selection
         lines = _listing(store, selection, None) if args.dry_run and not args.json else []
     if args.dry_run:
-        lines.append(f"This was a dry run. It would erase {_memories(purged.memories)}.")
+        lines.append(f"This was a dry run. It would erase {_covered(selection)}.")
     else:
         lines.append(f"memories erased: {purged.memories:,}")
+        others = {"tool calls": selection.actions, "titles": selection.titles}
+        lines += [f"{name} erased: {len(ids):,}" for name, ids in others.items() if ids]
         lines += [f"not erased from the source {id}" for id in selection.kept_sources[:_LISTED]]
     verb = "would not be" if args.dry_run else "not"
     lines += [f"{verb} erased from the backup {path}" for path in purged.backups]
@@ -142,26 +143,20 @@ def purge_command(args: Namespace) -> None:
 def _named(args: Namespace, plan: "Selection") -> str | None:
     """Sessions can hold what is no memory, so erasing one is asked about even if none is listed."""
     whole = args.id is None and args.about is None
-    return "the sessions that fit" if whole and not plan.ids else None
+    return "the sessions that fit" if whole and not plan else None
 
 
-def _scope(store: "MemoryStore", args: Namespace) -> dict[str, Any]:
-    from rlm_memory.env.projects import project_of
-    from rlm_memory.memory import STATUSES
-
-    project = args.project
-    if project and not store.count(project=project, status=STATUSES) and os.path.isdir(project):
-        project = project_of(project) or os.path.realpath(project)
-    return {"session_id": args.session, "project": project, "before": args.before}
+def _scope(args: Namespace) -> dict[str, Any]:
+    return {"session_id": args.session, "project": args.project, "before": args.before}
 
 
 def _agreed(
     store: "MemoryStore", selection: "Selection", verb: str, what: str | None = None
 ) -> list[str]:
     """Show the selection and ask. Returns the ids that were agreed to."""
-    if not (selection.ids or selection.titles or what):
+    if not (selection or what):
         return []
-    what = (what or _memories(len(selection.ids))) + " for good" * (verb == "erase")
+    what = (what or _covered(selection)) + " for good" * (verb == "erase")
     print(printable("\n".join(_listing(store, selection, _LISTED))), file=sys.stderr)
     if sys.stdin.isatty():
         print(f"{verb.capitalize()} {what}? [y/N] ", end="", file=sys.stderr, flush=True)
@@ -190,6 +185,11 @@ def _listing(store: "MemoryStore", selection: "Selection", limit: int | None) ->
             lines.append(f"  {shorten(memory_line(memory), _WIDTH)}{about}")
         if limit and len(ids) > limit:
             lines.append(f"  ... and {len(ids) - limit:,} more, which --dry-run lists")
+    if ids := set(selection.actions[:limit]):
+        lines.append(f"Tool calls ({len(selection.actions):,}):")
+        for call in (each for each in store.actions() if each.id in ids):
+            text = shorten(call.command or call.path or call.arguments, _WIDTH)
+            lines.append(f"  {call.id}  {call.created_at:%Y-%m-%d}  {call.tool}: {text}")
     if selection.titles:
         titles = {each.id: each.title or "" for each in store.sessions()}
         lines.append(f"Titles of sessions ({len(selection.titles):,}):")
@@ -197,6 +197,12 @@ def _listing(store: "MemoryStore", selection: "Selection", limit: int | None) ->
             f"  {id}  {shorten(titles.get(id, ''), _WIDTH)}" for id in selection.titles[:limit]
         ]
     return lines
+
+
+def _covered(selection: "Selection") -> str:
+    others = {"tool call": selection.actions, "title": selection.titles}
+    more = [counted(len(ids), noun) for noun, ids in others.items() if ids]
+    return ", ".join([_memories(len(selection.ids)), *more])
 
 
 def _memories(count: int) -> str:
