@@ -1,13 +1,14 @@
-"""A scripted OpenAI-compatible server on loopback, for benchmarks, plumbing checks and tests."""
+"""A scripted model server on loopback, for benchmarks, plumbing checks and tests."""
 
 import json
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from rlm_memory.evals.wire_formats import FORMATS, Body, ScriptedReply, Served
 from rlm_memory.models import Message
 from rlm_memory.tokens import count_tokens, encoding
 
@@ -19,9 +20,11 @@ class HttpFailure:
     status: int
     message: str = "scripted failure"
     headers: Mapping[str, str] = field(default_factory=dict)
+    body: Body | None = None
+    """A provider's own error, in place of one made from `message`."""
 
 
-Script = Callable[[list[Message]], str | HttpFailure]
+Script = Callable[[list[Message]], str | ScriptedReply | HttpFailure]
 
 
 def rows_in(messages: list[Message]) -> dict[int, Any]:
@@ -33,22 +36,26 @@ def rows_in(messages: list[Message]) -> dict[int, Any]:
 
 
 class LoopbackModel:
-    """Serves chat completions from `script`, honouring `max_tokens` as a real server does.
+    """Serves `script` as OpenAI, Anthropic, Gemini and Ollama do, within each request's output cap.
 
-    `requests` holds the request bodies, unless `record` is false; `calls`, `tokens` and
-    `connections` are the server's own counts, to check a client's against.
+    `requests` holds the request bodies and `served` their usage, unless `record` is false; `calls`,
+    `tokens` and `connections` are the server's own counts, to check a client's against. With
+    `caching`, a request that starts with all of an earlier one reads that from a prompt cache.
     """
 
-    def __init__(self, script: Script, *, latency: float = 0.0, record: bool = True) -> None:
+    def __init__(self, script: Script, *, latency: float = 0.0, record: bool = True, caching: bool = False) -> None:
         self.script = script
         self.latency = latency
         self.requests: list[dict[str, Any]] = []
         self.calls = self.tokens = self.connections = 0
+        self.served: list[Served] = []
         self._record = record
+        self._cached: set[str] | None = set() if caching else None
         self._lock = threading.Lock()
         self._server = _LoopbackServer(("127.0.0.1", 0), _LoopbackHandler)
         self._server.model = self
-        self.api_base = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.origin = f"http://127.0.0.1:{self._server.server_port}"
+        self.api_base = f"{self.origin}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -62,37 +69,50 @@ class LoopbackModel:
         with self._lock:
             self.connections += 1
 
-    def respond(self, request: dict[str, Any]) -> dict[str, Any] | HttpFailure:
+    def respond(self, path: str, request: Body) -> Body | HttpFailure:
+        wire = next((FORMATS[end] for end in FORMATS if path.partition("?")[0].endswith(end)), None)
+        if wire is None:
+            return HttpFailure(404, f"nothing is served at {path}")
         with self._lock:
             self.calls += 1
             if self._record:
                 self.requests.append(request)
         time.sleep(self.latency)
-        reply = self.script(request["messages"])
+        messages = wire.messages(request)
+        reply = self.script(messages)
         if isinstance(reply, HttpFailure):
             return reply
-        tokens = encoding().encode_ordinary(reply)
-        kept = tokens[: request.get("max_completion_tokens") or request.get("max_tokens")]
-        sent = sum(count_tokens(str(each.get("content"))) + 4 for each in request["messages"])
+        reply = ScriptedReply(reply) if isinstance(reply, str) else reply
+        thinking, text = map(encoding().encode_ordinary, (reply.thinking, reply.text))
+        kept = (thinking + text)[: wire.output_cap(request)]
+        sizes = [count_tokens(message["content"]) + 4 for message in messages]
+        cacheable = not wire.needs_cache_marks or '"cache_control"' in json.dumps(request)
         with self._lock:
-            self.tokens += sent + len(kept)
-        choice = {
-            "index": 0,
-            "message": {"role": "assistant", "content": encoding().decode(kept)},
-            "finish_reason": "stop" if len(kept) == len(tokens) else "length",
-        }
-        return {
-            "id": "scripted",
-            "object": "chat.completion",
-            "created": 0,
-            "model": request["model"],
-            "choices": [choice],
-            "usage": {
-                "prompt_tokens": sent,
-                "completion_tokens": len(kept),
-                "total_tokens": sent + len(kept),
-            },
-        }
+            read, written = self._use_cache(messages, sizes) if cacheable else (0, 0)
+            served = Served(
+                input=sum(sizes),
+                cache_read=read,
+                cache_write=written,
+                output=len(kept),
+                thinking=min(len(thinking), len(kept)),
+                cut_off=len(kept) < len(thinking) + len(text),
+                tier=request.get("service_tier", "default"),
+            )
+            self.tokens += served.input + served.output
+            if self._record:
+                self.served.append(served)
+        shown = replace(reply, text=encoding().decode(kept[len(thinking) :]))
+        return wire.reply(request, shown, served)
+
+    def _use_cache(self, messages: list[Message], sizes: list[int]) -> tuple[int, int]:
+        """The tokens read from the cache, and those written to it."""
+        if self._cached is None:
+            return 0, 0
+        prefixes = [json.dumps(messages[: end + 1]) for end in range(len(messages))]
+        hits = [end + 1 for end, prefix in enumerate(prefixes) if prefix in self._cached]
+        self._cached.add(prefixes[-1])
+        read = sum(sizes[: max(hits, default=0)])
+        return read, sum(sizes) - read
 
 
 class _LoopbackServer(ThreadingHTTPServer):
@@ -114,9 +134,10 @@ class _LoopbackHandler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        reply = self.server.model.respond(request)
+        reply = self.server.model.respond(self.path, request)
         failure = reply if isinstance(reply, HttpFailure) else None
-        body = json.dumps({"error": {"message": failure.message}} if failure else reply).encode()
+        content = (failure.body or {"error": {"message": failure.message}}) if failure else reply
+        body = json.dumps(content).encode()
         self.send_response(failure.status if failure else 200)
         headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
         for name, value in {**headers, **(failure.headers if failure else {})}.items():
