@@ -22,7 +22,17 @@ _MODULES = {
     "retrieval.commands": "beam locomo ranking",
 }
 EVALS = dict(sorted((name, module) for module in _MODULES for name in _MODULES[module].split()))
-BENCHMARKS = ("calls", "durability", "hooks", "import", "lifecycle", "named", "sandbox", "search")
+BENCHMARKS = (
+    "calls",
+    "durability",
+    "hooks",
+    "import",
+    "lifecycle",
+    "loop",
+    "named",
+    "sandbox",
+    "search",
+)
 
 
 class EvalParser(ArgumentParser):

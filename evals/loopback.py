@@ -43,12 +43,15 @@ class LoopbackModel:
     `caching`, a request that starts with all of an earlier one reads that from a prompt cache.
     """
 
-    def __init__(self, script: Script, *, latency: float = 0.0, record: bool = True, caching: bool = False) -> None:
+    def __init__(
+        self, script: Script, *, latency: float = 0.0, record: bool = True, caching: bool = False
+    ) -> None:
         self.script = script
         self.latency = latency
         self.requests: list[dict[str, Any]] = []
         self.calls = self.tokens = self.connections = 0
         self.served: list[Served] = []
+        self.keys: set[str] = set()
         self._record = record
         self._cached: set[str] | None = set() if caching else None
         self._lock = threading.Lock()
@@ -134,6 +137,8 @@ class _LoopbackHandler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        key = self.headers["x-api-key"] or self.headers["Authorization"] or ""
+        self.server.model.keys.add(key.removeprefix("Bearer "))
         reply = self.server.model.respond(self.path, request)
         failure = reply if isinstance(reply, HttpFailure) else None
         content = (failure.body or {"error": {"message": failure.message}}) if failure else reply

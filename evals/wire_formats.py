@@ -92,7 +92,7 @@ def _openai_usage(served: Served, sent: str, received: str) -> Body:
 
 def _responses_reply(request: Body, reply: ScriptedReply, served: Served) -> Body:
     output: list[Body] = [{"type": "reasoning", "id": "rs_1", "summary": []}] * bool(reply.thinking)
-    if reply.text or reply.refusal:
+    if reply.text or not (served.cut_off or reply.tool_call):
         part: Body = {"type": "output_text", "text": reply.text, "annotations": []}
         part = {"type": "refusal", "refusal": reply.refusal} if reply.refusal else part
         head = {"type": "message", "id": "msg_1", "status": "completed", "role": "assistant"}

@@ -13,6 +13,8 @@ from rlm_memory.repl.host_function import HostFunction, signature_of
 from rlm_memory.repl.worker.toolkit import Toolkit
 
 _IMPORTED = "pd, np, re, json, math, datetime, timedelta, timezone, Counter, defaultdict"
+USER_FUNCTIONS = "The caller's functions"
+"""The group of the host functions that bring their own `Name`, as the attribute `entry`."""
 _GROUPS = {
     "Data": ("memories", "sessions", "actions", "context"),
     "Reading": ("grep", *READING),
@@ -74,8 +76,9 @@ def names(
     hidden: tuple[str, ...] = () if store else ("memories", "sessions", "actions", *READING)
     hidden += _GROUPS["Writing"] if read_only or not store else ()
     own = [name for name in _own_names() if name.name not in hidden]
+    given = [getattr(each, "entry", None) or _declared(each, "Sub-calls") for each in functions]
     last = next(place for place, name in enumerate(own) if name.group == "Results")
-    return [*own[:last], *(_declared(function, "Sub-calls") for function in functions), *own[last:]]
+    return [*own[:last], *given, *own[last:]]
 
 
 def contents(offered: Iterable[Name]) -> str:

@@ -129,6 +129,11 @@ class Sandbox:
         seconds = max(self._settings.repl.timeout, _LOOKUP_SECONDS)
         return self._text(self._request("describe", [], seconds))
 
+    def sample(self) -> str:
+        """A few lines of `context` itself, for a prompt."""
+        seconds = max(self._settings.repl.timeout, _LOOKUP_SECONDS)
+        return self._text(self._request("sample", [], seconds))
+
     def complete(self, code: str, cursor: int | None = None) -> Completion:
         """Names, attributes and columns that could follow `code[:cursor]`."""
         end = len(code[:cursor])

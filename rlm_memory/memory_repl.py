@@ -10,6 +10,7 @@ from rlm_memory.budget import Budget, Usage
 from rlm_memory.errors import InputError
 from rlm_memory.models import Model
 from rlm_memory.repl.result import CellResult, Completion
+from rlm_memory.repl.wire.values import well_formed
 from rlm_memory.settings import Overrides, Settings, load_settings
 from rlm_memory.settings.loading import KNOWN
 from rlm_memory.subcalls.caller import Caller, TreePosition
@@ -19,6 +20,7 @@ from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.replay import Recording
 from rlm_memory.subcalls.trace import Listener, Trace
 from rlm_memory.subcalls.trajectory import read_trajectory
+from rlm_memory.subcalls.user_functions import Functions, user_functions
 from rlm_memory.subcalls.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -50,12 +52,21 @@ def checked_budget(budget: object) -> Budget | None:
     return budget
 
 
+def checked_instructions(instructions: object) -> str:
+    if not isinstance(instructions, str | None):
+        raise InputError(f"instructions must be text, not {instructions!r:.60}")
+    return well_formed(instructions or "").strip()
+
+
 class Repl:
     """A sandboxed Python REPL over a store, a `context`, both or neither.
 
     `model` and `sub_model` answer its sub-calls. A `budget` given here covers the REPL's whole
     life, apart from `max_seconds`, which is for each cell. With none, each cell gets the configured
     budget. `recording` is a trajectory whose replies answer the sub-calls in place of any model.
+
+    Cells may call `functions`, which run on the host. `instructions` go to every loop that works
+    in this REPL or beneath it.
     """
 
     def __init__(
@@ -69,20 +80,28 @@ class Repl:
         read_only: bool = False,
         settings: Overrides | Settings | None = None,
         recording: str | os.PathLike[str] | None = None,
+        functions: Functions | None = None,
+        instructions: str | None = None,
     ) -> None:
         self.settings = settings_for(store, settings)
         self._budget = checked_budget(budget) or self.settings.budget
         whole_life = replace(budget, max_seconds=None) if budget else Budget(None, None, None, None)
         self._ledger = Ledger(whole_life)
-        self._make_caller: Callable[[Ledger, Trace], Caller] | None = None
+        self._instructions = checked_instructions(instructions)
+        own = user_functions(functions)
+        self._make_caller: Callable[[Ledger, Trace], Caller]
         if recording is not None:
             replies = Recording(read_trajectory(recording), self.settings)
             self._make_caller, self._budget = replies.caller, replies.budget
-        elif endpoints := Endpoints.configured(self.settings, model, sub_model):
-            endpoints.check_prices(self._budget)
-            self._make_caller = partial(Caller, self.settings, endpoints)
+            own = own or replies.functions
+        else:
+            if endpoints := Endpoints.configured(self.settings, model, sub_model):
+                endpoints.check_prices(self._budget)
+            self._make_caller = partial(
+                Caller, self.settings, endpoints, instructions=self._instructions
+            )
         self._workspace = Workspace(
-            store, self.settings, context, declarations(), read_only=read_only
+            store, self.settings, context, [*declarations(), *own], read_only=read_only
         )
         self._sandbox = self._workspace.sandbox
 
@@ -115,7 +134,7 @@ class Repl:
         with self._workspace.busy:
             ledger = Ledger(self._budget, self._ledger)
             trace = Trace(lambda: ledger.usage, [on_event] if on_event else [])
-            caller = self._make_caller(ledger, trace) if self._make_caller else None
+            caller = self._make_caller(ledger, trace)
             result = self._workspace.run(
                 code,
                 caller,

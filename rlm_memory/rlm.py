@@ -15,7 +15,7 @@ from rlm_memory import __version__, clock
 from rlm_memory.answer import Answer, as_json, check_citations
 from rlm_memory.budget import Budget
 from rlm_memory.errors import InputError
-from rlm_memory.memory_repl import Repl, checked_budget, settings_for
+from rlm_memory.memory_repl import Repl, checked_budget, checked_instructions, settings_for
 from rlm_memory.models import Model
 from rlm_memory.settings import Overrides, Settings
 from rlm_memory.subcalls.caller import Caller, TreePosition
@@ -28,6 +28,7 @@ from rlm_memory.subcalls.replay import Recording
 from rlm_memory.subcalls.schema import Schema, answer_schema
 from rlm_memory.subcalls.trace import Listener, Trace, Tree
 from rlm_memory.subcalls.trajectory import FORMAT, TrajectoryWriter, read_trajectory
+from rlm_memory.subcalls.user_functions import Functions, user_functions
 from rlm_memory.subcalls.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -52,6 +53,9 @@ class RLM:
 
     `model` runs the loop and `sub_model` its sub-calls. What is left out comes from the store's
     configuration. Every question also spends `within` that ledger, if one is given.
+
+    The model's code may call `functions`, which run on the host, and it is told `instructions`.
+    Children have both.
     """
 
     def __init__(
@@ -63,12 +67,16 @@ class RLM:
         api_base: str | None = None,
         settings: Overrides | Settings | None = None,
         within: Ledger | None = None,
+        functions: Functions | None = None,
+        instructions: str | None = None,
     ) -> None:
         self._models = (model, sub_model)
         self._budget = checked_budget(budget)
         self._api_base = api_base
         self._settings = settings
         self._within = within
+        self._functions = user_functions(functions)
+        self._instructions = checked_instructions(instructions)
         self._known_endpoints: list[tuple[object, Endpoints]] = []
         self._lock = threading.Lock()
 
@@ -92,6 +100,8 @@ class RLM:
         """
         if repl is not None and (store is not None or context is not None or read_only):
             raise InputError("a repl has its own store, context and read_only: give those to it")
+        if repl is not None and not repl._workspace.offers(self._functions):
+            raise InputError("a repl's functions are fixed when it starts: give them to it too")
         shape = None if schema is None else answer_schema(schema)
         asked = _Question(question, shape, on_event, Stop((cancel,) if cancel else ()))
         settings = settings_for(repl or store, self._settings)
@@ -107,14 +117,24 @@ class RLM:
                 repl._workspace
                 if repl
                 else stack.enter_context(
-                    Workspace(store, settings, context, declarations(), read_only=read_only)
+                    Workspace(
+                        store,
+                        settings,
+                        context,
+                        [*declarations(), *self._functions],
+                        read_only=read_only,
+                    )
                 )
             )
             if not workspace.is_used and (notice := workspace.sandbox.skipped_notice):
                 logging.getLogger(__name__).warning("rlm-memory: %s", notice)
             for endpoint in endpoints.all:
                 endpoint.load()
-            ledger, make_caller = Ledger(budget, self._within), partial(Caller, settings, endpoints)
+            told = filter(
+                None, dict.fromkeys([repl._instructions if repl else "", self._instructions])
+            )
+            make_caller = partial(Caller, settings, endpoints, instructions="\n".join(told))
+            ledger = Ledger(budget, self._within)
             found = _answer(asked, workspace, settings, ledger, make_caller)
             return _with_cited(found, workspace.store)
 
@@ -149,7 +169,11 @@ class RLM:
                 raise InputError(f"this run had a {name}, which is not recorded: pass it again")
         shape = answer_schema(head["schema"]) if head.get("schema") else None
         with Workspace(
-            store, recording.settings, context, declarations(), read_only=True
+            store,
+            recording.settings,
+            context,
+            [*declarations(), *recording.functions],
+            read_only=True,
         ) as workspace:
             return _answer(
                 _Question(head.get("question", ""), shape),
@@ -161,7 +185,13 @@ class RLM:
 
     def _endpoints(self, settings: Settings) -> Endpoints:
         """Kept, so that questions asked at once share one limit on calls in flight."""
-        key = (settings.model, settings.sub_model, settings.api_base, settings.calls)
+        key = (
+            settings.model,
+            settings.sub_model,
+            settings.api_base,
+            settings.calls,
+            settings.models,
+        )
         with self._lock:
             for known, endpoints in self._known_endpoints:
                 if known == key:
@@ -235,6 +265,7 @@ def _head(question: _Question, caller: Caller) -> dict[str, Any]:
         "model": endpoints.main.name,
         "sub_model": endpoints.sub.name,
         "windows": {endpoint.name: endpoint.max_input_tokens for endpoint in endpoints.all},
+        "instructions": caller.instructions,
         "pack_tokens": endpoints.calls.pack_tokens,
         "budget": asdict(caller.ledger.budget),
     }

@@ -1,5 +1,6 @@
 """Makes the calls of one run: merged, cached, retried, and charged to its budget."""
 
+import json
 import random
 import threading
 import time
@@ -12,25 +13,24 @@ from typing import Any, Literal
 
 from rlm_memory.budget import Usage
 from rlm_memory.errors import CancelledError, InputError, ModelError
-from rlm_memory.models import Message
+from rlm_memory.models import Message, prompt_tokens
 from rlm_memory.settings import Settings
-from rlm_memory.subcalls.backends.base import AttemptError, Response
+from rlm_memory.subcalls.backends.base import TIMED_OUT, Attempt, AttemptError, Response
 from rlm_memory.subcalls.concurrency import POLL_SECONDS, Stop, in_background
-from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, prompt_tokens
+from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, required
 from rlm_memory.subcalls.ledger import Ledger, Reservation
 from rlm_memory.subcalls.storage import Cache, DiskCache, Saved, SpendLog, digest
 from rlm_memory.subcalls.text import clip
+from rlm_memory.subcalls.thinking import without_thinking
 from rlm_memory.subcalls.trace import Span, Trace
 
 REPLY = "reply"
 """The one entry in a call's cache table."""
 
-_FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 15.0
 _LONGEST_RETRY_AFTER = 600.0
-_LOGGED_PROMPT = 4000
+_LOGGED_PROMPT, _LONGEST_ERROR = 4000, 600
 _MOST_CHARACTERS_A_TOKEN = 32
-_DENIED = (401, 404)
-_TIMED_OUT = 408
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class ModelRequest:
     """A reply that this refuses, like an empty one, is asked for again."""
     kind: Literal["call", "turn"] = "call"
     closing: bool = False
+    more_room: bool = False
 
     @property
     def key(self) -> str:
@@ -60,6 +61,7 @@ class ModelRequest:
 @dataclass(frozen=True)
 class ModelReply:
     text: str
+    """Without the model's thinking."""
     cut_off: bool = False
     tokens: int = 0
     cost: float = 0.0
@@ -71,19 +73,30 @@ class Caller:
     def __init__(
         self,
         settings: Settings,
-        endpoints: Endpoints,
+        endpoints: Endpoints | None,
         ledger: Ledger,
         trace: Trace | None = None,
         cache: Cache | None = None,
+        *,
+        instructions: str = "",
     ) -> None:
-        self.endpoints = endpoints
         self.ledger = ledger
         self.trace = trace or Trace(lambda: ledger.usage)
         self.cache = cache or DiskCache(settings)
+        self.instructions = instructions
+        """The user's own, for every loop of the run."""
+        self.unusable: dict[Endpoint, str] = {}
+        """The models that no prompt would get a reply from, such as for a bad key, and why."""
+        self._endpoints = endpoints
         self._spend = SpendLog(settings)
         self._made: dict[str, Future[ModelReply]] = {}
-        self._denied: dict[Endpoint, str] = {}
+        self._given_more_room: set[Endpoint] = set()
         self._lock = threading.Lock()
+
+    @property
+    def endpoints(self) -> Endpoints:
+        """Raises `ModelError` if no model is configured."""
+        return required(self._endpoints)
 
     def call(self, request: ModelRequest, position: TreePosition) -> ModelReply:
         """A valid reply: an identical call's, the cache's, or else the model's."""
@@ -132,6 +145,16 @@ class Caller:
         if usage.calls:
             self._spend.add(endpoint.name, usage)
 
+    def function_result(
+        self, key: str, run: Callable[[], dict[str, Any]], stop: Stop
+    ) -> dict[str, Any]:
+        """The result of a user's function, within the budget's time. A replay looks up `key`."""
+        self._check_running(stop)
+        outcome = in_background(run)
+        while not wait([outcome], POLL_SECONDS).done:
+            self._check_running(stop)
+        return outcome.result()
+
     def _cached_or_fresh(
         self, request: ModelRequest, key: str, position: TreePosition, outcome: Future[ModelReply]
     ) -> ModelReply:
@@ -164,12 +187,15 @@ class Caller:
         noted: dict[str, Any],
         valid: Callable[[str], bool],
     ) -> ModelReply:
-        counted = _measure(request)
-        tries = 0
+        endpoint, counted, tries = request.endpoint, _measure(request), 0
         while True:
             tries += 1
+            more_room = endpoint in self._given_more_room
             try:
-                reply = self._try(request, position, counted, noted)
+                reply = self._try(replace(request, more_room=more_room), position, counted, noted)
+                if reply.cut_off and not reply.text.strip() and not request.closing:
+                    self._make_room(endpoint, more_room)
+                    continue
                 if valid(reply.text):
                     return reply
                 failure = AttemptError(_fault(reply), retry_after=0)
@@ -177,86 +203,104 @@ class Caller:
                 failure = error
             pause = _pause(failure, tries)
             in_time = pause < min(self.ledger.seconds_left(), _LONGEST_RETRY_AFTER)
-            if failure.retryable and tries <= self.endpoints.calls.retries and in_time:
-                position.stop.sleep(pause)
-                continue
-            after = f" after {tries} tries" if tries > 1 else ""
-            message = f"{request.endpoint.name} failed{after}: {failure}"
-            if failure.status in _DENIED and not request.endpoint.has_answered:
-                self._denied[request.endpoint] = message  # The rest of a batch would fail alike.
-            if failure.retryable and self.ledger.seconds_left() <= 0:
-                raise self.ledger.refusal("max_seconds")
-            raise ModelError(message)
+            retries = self.endpoints.calls.retries * (2 if failure.busy else 1)
+            if not (failure.retryable and tries <= retries and in_time):
+                raise self._give_up(endpoint, failure, tries) from failure
+            position.stop.sleep(pause)
+
+    def _make_room(self, endpoint: Endpoint, had_more_room: bool) -> None:
+        """After a reply that was all reasoning, raise the cap for the rest of the run, once."""
+        cap = endpoint.max_output_tokens(more_room=True)
+        if had_more_room or cap == endpoint.max_output_tokens():
+            raise ModelError(
+                f"{endpoint.name} spent all of its {cap:,} output tokens on reasoning, and gave "
+                "no reply. Raise calls.max_output_tokens, or lower its reasoning_effort"
+            )
+        self._given_more_room.add(endpoint)
+
+    def _give_up(self, endpoint: Endpoint, failure: AttemptError, tries: int) -> ModelError:
+        if failure.retryable and self.ledger.seconds_left() <= 0:
+            return self.ledger.refusal("max_seconds")
+        after = f" after {tries} tries" if tries > 1 else ""
+        message = f"{endpoint.name} failed{after}: {failure}"
+        if (
+            failure.status in (400, 404, 410)
+            and endpoint.info.retirement
+            and not endpoint.has_answered
+        ):
+            message = f"{message.rstrip('.')}. {endpoint.info.retirement}"
+        unreachable = failure.status in (403, 404, 410) and not endpoint.has_answered
+        if failure.status in (401, 402) or unreachable:
+            self.unusable.setdefault(endpoint, message)
+        return ModelError(message)
 
     def _try(
         self, request: ModelRequest, position: TreePosition, counted: int, noted: dict[str, Any]
     ) -> ModelReply:
-        endpoint = request.endpoint
+        endpoint, stop = request.endpoint, position.stop
         with ExitStack() as stack:
-            with self._slot(position.stop):
-                if endpoint in self._denied:
-                    raise ModelError(self._denied[endpoint])
-                quote = partial(endpoint.quote, counted)
-                reservation = self.ledger.reserve(quote, position.stop, closing=request.closing)
+            with self._slot(endpoint.slots, stop), self._slot(self.endpoints.slots, stop):
+                if endpoint in self.unusable:
+                    raise ModelError(self.unusable[endpoint])
+                quote = partial(endpoint.quote, counted, more_room=request.more_room)
+                reservation = self.ledger.reserve(quote, stop, closing=request.closing)
                 span = stack.enter_context(self._span(request, position, noted))
-                response = self._request(request, position, counted, reservation, span)
+                response = self._request(request, stop, counted, reservation, span)
                 usage = endpoint.bill(counted, reservation.max_output, response)
+            endpoint.has_answered = True
             self.charge(endpoint, span, usage, reservation)
-            text = self.endpoints.secrets.out_of_reply(response.text)
+            redacted = self.endpoints.secrets.out_of_reply
+            if response.refusal:
+                refusal = clip(redacted(response.refusal), _LONGEST_ERROR)
+                failure = AttemptError(f"it refused: {refusal}")
+                failure.status = 400
+                raise failure
             if response.cut_off and reservation.capped_by and not request.closing:
                 raise self.ledger.refusal(reservation.capped_by)
+            text = redacted(_reply_text(request, response))
             span.result |= {"reply": text, "cut_off": response.cut_off}
         return ModelReply(text, response.cut_off, usage.tokens, usage.cost)
 
     def _request(
-        self,
-        request: ModelRequest,
-        position: TreePosition,
-        counted: int,
-        reservation: Reservation,
-        span: Span,
+        self, request: ModelRequest, stop: Stop, counted: int, reservation: Reservation, span: Span
     ) -> Response:
-        endpoint = request.endpoint
+        endpoint, cap = request.endpoint, reservation.max_output
+        attempt = Attempt(request.messages, cap, endpoint.settings.timeout, request.kind == "turn")
         try:
-            return self._await_response(request, reservation.max_output, position.stop)
+            return self._await_response(endpoint, attempt, stop)
         except BaseException as error:
             # An abandoned request may still be answered and billed.
-            refused = isinstance(error, AttemptError) and error.status != _TIMED_OUT
-            usage = (
-                Usage(1)
-                if refused
-                else endpoint.bill(counted, reservation.max_output, Response(""))
-            )
+            refused = isinstance(error, AttemptError) and error.status != TIMED_OUT
+            usage = Usage(1) if refused else endpoint.bill(counted, cap, Response(""))
             self.charge(endpoint, span, usage, reservation, unknown=not refused)
             if isinstance(error, AttemptError):
-                error.args = (clip(self.endpoints.secrets.out_of_error(str(error)), 600),)
+                redacted = self.endpoints.secrets.out_of_error(str(error))
+                error.args = (clip(redacted, _LONGEST_ERROR),)
             raise
 
     @contextmanager
-    def _slot(self, stop: Stop) -> Iterator[None]:
+    def _slot(self, slots: threading.Semaphore, stop: Stop) -> Iterator[None]:
         """Held for one request and never while waiting on a child, so a tree cannot deadlock."""
-        while not self.endpoints.slots.acquire(timeout=POLL_SECONDS):
+        while not slots.acquire(timeout=POLL_SECONDS):
             self._check_running(stop)
         try:
             yield
         finally:
-            self.endpoints.slots.release()
+            slots.release()
 
-    def _await_response(self, request: ModelRequest, cap: int, stop: Stop) -> Response:
+    def _await_response(self, endpoint: Endpoint, attempt: Attempt, stop: Stop) -> Response:
         """The request has a thread of its own, so that the wait can end although it does not."""
-        timeout, abandoned = self.endpoints.calls.timeout, threading.Event()
-        send = request.endpoint.backend.send
-        outcome = in_background(partial(send, request.messages, cap, timeout, abandoned))
-        deadline = time.monotonic() + timeout
+        outcome = in_background(partial(endpoint.backend.send, attempt))
+        deadline = time.monotonic() + attempt.timeout
         try:
             while not wait([outcome], POLL_SECONDS).done:
                 self._check_running(stop)
                 if time.monotonic() > deadline:
-                    message = f"no reply in {timeout:g} s (calls.timeout)"
-                    raise AttemptError(message, status=_TIMED_OUT)
+                    message = f"no reply in {attempt.timeout:g} s (calls.timeout)"
+                    raise AttemptError(message, status=TIMED_OUT)
         finally:
             if not outcome.done():
-                abandoned.set()
+                attempt.abandoned.set()
                 wait([outcome], POLL_SECONDS)  # Time for a command to be killed before we exit.
         return outcome.result()
 
@@ -274,6 +318,19 @@ class Caller:
         )
 
 
+def was_rejected(error: BaseException) -> bool:
+    """Whether a call failed for what its prompt held, so that a part of it may succeed."""
+    return isinstance(error.__cause__, AttemptError) and error.__cause__.rejected
+
+
+def _reply_text(request: ModelRequest, response: Response) -> str:
+    """In a loop, a native tool call becomes text, in the form that open models write."""
+    if request.kind == "call":
+        return without_thinking(response.text, prompt=request.messages[-1]["content"])
+    calls = (json.dumps({"name": name, "arguments": given}) for name, given in response.tool_calls)
+    return without_thinking(response.text) + "".join(f"\n<tool_call>{c}</tool_call>" for c in calls)
+
+
 def _valid(request: ModelRequest, text: str) -> bool:
     return bool(text.strip()) and (request.accept is None or request.accept(text))
 
@@ -287,10 +344,11 @@ def _fault(reply: ModelReply) -> str:
 
 
 def _pause(failure: AttemptError, tries: int) -> float:
+    """For a busy provider, the default eight pauses add up to about a minute."""
     if failure.retry_after is not None:
         return failure.retry_after
-    first = _FIRST_WAIT * (4 if failure.status == 429 else 1)
-    return min(_LONGEST_WAIT, first * 2.0 ** min(tries - 1, 10)) * random.uniform(0.5, 1)
+    first = _FIRST_WAIT * (2 if failure.busy else 1)
+    return min(_LONGEST_WAIT, first * 2.0 ** min(tries - 1, 10)) * random.uniform(0.8, 1.2)
 
 
 def _measure(request: ModelRequest) -> int:

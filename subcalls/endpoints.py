@@ -10,22 +10,29 @@ from typing import Self
 
 from rlm_memory.budget import Budget, Usage
 from rlm_memory.errors import ConfigError, InputError, ModelError
-from rlm_memory.models import Message, Model
+from rlm_memory.models import SUGGESTED_MODELS, Model
 from rlm_memory.settings import Settings
-from rlm_memory.settings.sections import CallSettings
+from rlm_memory.settings.sections import ModelSettings
 from rlm_memory.subcalls.backends import local
-from rlm_memory.subcalls.backends.base import Backend, ModelInfo, Price, Response
+from rlm_memory.subcalls.backends.base import (
+    Backend,
+    ModelInfo,
+    Price,
+    PriceBand,
+    Response,
+    TokenCounts,
+)
 from rlm_memory.subcalls.backends.hosted import HostedBackend
 from rlm_memory.subcalls.backends.local import FunctionBackend
 from rlm_memory.subcalls.secrets import Secrets
 from rlm_memory.tokens import count_tokens
 
 NO_MODEL = (
-    'no model is configured. Set model = "openai/gpt-5-mini" (any litellm name, or "cmd:COMMAND") '
-    "in the home's config.toml, set RLM_MEMORY_MODEL, or pass model= in Python"
+    f'no model is configured. Set model = "{SUGGESTED_MODELS["openai"]}" (any litellm name, or '
+    '"cmd:COMMAND") in the home\'s config.toml, set RLM_MEMORY_MODEL, or pass model= in Python'
 )
+_MORE_ROOM = 4
 _UNKNOWN_WINDOW = 128_000
-_TOKENS_A_MESSAGE = 4
 _SHORTEST_USEFUL_REPLY = 16
 _SHORT_PROMPT = 256
 
@@ -40,57 +47,58 @@ class Quote:
     price: Price
 
 
-def prompt_tokens(messages: list[Message]) -> int:
-    return sum(count_tokens(message["content"]) + _TOKENS_A_MESSAGE for message in messages)
-
-
 class Endpoint:
-    def __init__(self, backend: Backend, calls: CallSettings) -> None:
+    def __init__(self, backend: Backend, settings: ModelSettings) -> None:
         self.backend = backend
         self.name = backend.name
-        self._calls = calls
+        self.settings = settings
+        self.slots = threading.Semaphore(settings.concurrency)
+        self.has_answered = False
         self._obeys_cap = backend.caps_output
         self._longest_reply = 0
-        # A server counts with its own tokenizer and chat template. These two allow for that, and
-        # grow if a bill ever shows that they were too small.
+        # A server counts with its own tokenizer and chat template, and may bill at a price that we
+        # did not foresee. These allow for that, and grow if a bill shows that they were too small.
         self._scale, self._extra = (1.5, 32) if backend.caps_output else (1.0, 0)
+        self._markup = 1.0
 
     @cached_property
-    def _info(self) -> ModelInfo:
+    def info(self) -> ModelInfo:
         return self.backend.info()
 
     def load(self) -> float:
         """Import litellm now, if this model needs it. Returns the seconds that it took."""
         started = time.monotonic()
-        _ = self._info
+        _ = self.info
         return time.monotonic() - started
 
     @property
     def max_input_tokens(self) -> int:
-        return self._calls.max_input_tokens or self._info.max_input_tokens or _UNKNOWN_WINDOW
+        return self.settings.max_input_tokens or self.info.max_input_tokens or _UNKNOWN_WINDOW
 
-    @property
-    def has_answered(self) -> bool:
-        return self._longest_reply > 0
+    def max_output_tokens(self, *, more_room: bool = False) -> int:
+        wanted = self.settings.max_output_tokens * (_MORE_ROOM if more_room else 1)
+        return max(self.info.min_output_tokens, min(wanted, self.info.max_output_tokens or wanted))
 
     def price(self, input_tokens: int = 0) -> Price | None:
-        if given := self._calls.prices.get(self.name):
-            return Price(given[0] / 1e6, given[1] / 1e6)
-        dearer = [price for above, price in self._info.long_prices if input_tokens > above]
-        return dearer[-1] if dearer else self._info.price
+        """For an uncached prompt of that size, at the standard tier."""
+        band = self._band(input_tokens)
+        return band.usual if band else None
 
-    def quote(self, counted: int) -> Quote:
+    def quote(self, counted: int, *, more_room: bool = False) -> Quote:
         """For a prompt that we count as `counted` tokens."""
         sent = math.ceil(counted * self._scale) + self._extra
-        most = min(self._calls.max_output_tokens, self._info.max_output_tokens or 2**31)
-        least = min(most, _SHORTEST_USEFUL_REPLY)
+        most = self.max_output_tokens(more_room=more_room)
+        least = max(min(most, _SHORTEST_USEFUL_REPLY), self.info.min_output_tokens)
         if not self._obeys_cap:
             least = max(least, self._longest_reply)
-        return Quote(sent, least, max(least, most), self.price(sent) or Price())
+        highest = band.highest if (band := self._band(sent)) else Price()
+        price = Price(highest.input * self._markup, highest.output * self._markup)
+        return Quote(sent, least, max(least, most), price)
 
     def bill(self, counted: int, cap: int, response: Response) -> Usage:
         """What a finished call used. Later quotes learn from it."""
-        sent, received = response.counts or (counted, count_tokens(response.text))
+        counts = response.counts or TokenCounts(counted, count_tokens(response.text))
+        sent, received = counts.input, counts.output
         self._longest_reply = max(self._longest_reply, received)
         self._obeys_cap = self._obeys_cap and received <= cap
         if sent > counted * self._scale + self._extra:
@@ -98,9 +106,25 @@ class Endpoint:
                 self._extra = sent
             else:
                 self._scale = 1.1 * sent / counted
-        price = self.price(sent)
-        exact = price is not None and response.counts is not None and self._obeys_cap
-        return Usage(1, sent, received, (price or Price()).of(sent, received), estimated=not exact)
+        if (band := self._band(sent)) is None:
+            return Usage(1, sent, received, estimated=True)
+        if response.cost and response.counts and not self.settings.prices:
+            cost = response.cost
+            self._markup = max(self._markup, cost / (band.highest.of(sent, received) or cost))
+        else:
+            weighted = sent + counts.cache_read * (self.info.cache_read_factor - 1)
+            weighted += counts.cache_write * (self.info.cache_write_factor - 1)
+            cost = band.usual.of(weighted, received)
+        exact = response.counts is not None and self._obeys_cap
+        return Usage(1, sent, received, cost, estimated=not exact)
+
+    def _band(self, input_tokens: int) -> PriceBand | None:
+        if given := self.settings.prices:
+            sent, received = given[0] / 1e6, given[1] / 1e6
+            written = sent * max(1, self.info.cache_write_factor)
+            return PriceBand(0, Price(sent, received), Price(written, received))
+        bands = [band for band in self.info.prices if max(1, input_tokens) > band.above]
+        return bands[-1] if bands else None
 
 
 class Endpoints:
@@ -108,7 +132,9 @@ class Endpoints:
 
     def __init__(self, settings: Settings, backends: Sequence[Backend]) -> None:
         """`backends` is the main model, the sub-model, and then any others."""
-        by_identity = {each.identity: Endpoint(each, settings.calls) for each in backends}
+        by_identity = {
+            each.identity: Endpoint(each, settings.for_model(each.name)) for each in backends
+        }
         self.main, self.sub = (by_identity[each.identity] for each in backends[:2])
         self.all = list(by_identity.values())
         for number, endpoint in enumerate(self.all):
@@ -151,7 +177,7 @@ class Endpoints:
                 raise ConfigError(
                     f"max_cost cannot be kept, because {endpoint.name} has no known price. Use "
                     "max_tokens, or give dollars for a million input and output tokens: "
-                    f'calls.prices = {{"{endpoint.backend.name}" = [0.5, 2.0]}}'
+                    f'prices = [0.5, 2.0] under [models."{endpoint.backend.name}"] in config.toml'
                 )
 
 
@@ -170,4 +196,4 @@ def _backend(model: object, settings: Settings) -> Backend:
         )
     if model.startswith(local.PREFIX):
         return local.CommandBackend(model)
-    return HostedBackend(model, settings.api_base, settings.calls)
+    return HostedBackend(model, settings.for_model(model))

@@ -4,7 +4,7 @@ The operators load pandas, so they are imported only when one is called.
 """
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlm_memory.errors import InputError, RLMMemoryError
 from rlm_memory.subcalls import text
@@ -12,6 +12,11 @@ from rlm_memory.subcalls.concurrency import in_parallel
 from rlm_memory.subcalls.loop.children import ask_children
 from rlm_memory.subcalls.schema import cell_schema
 from rlm_memory.subcalls.workspace import CallContext, SubCall
+
+if TYPE_CHECKING:
+    from rlm_memory.subcalls.operators.mapping import RowMapper
+
+_MOST_VOTES, _LISTED_DISPUTES = 9, 20
 
 
 def llm_query(call: CallContext, prompt: Any, model: Any = None, sample: Any = 0) -> str:
@@ -48,23 +53,41 @@ def llm_map(
     schema: Any = None,
     model: Any = None,
     sample: Any = 0,
+    votes: Any = 1,
 ) -> Any:
     """One value a row, many rows a call: a Series with the rows' index, or a list for a list.
-    `schema` is int, bool, a list of labels, or fields such as {"city": str}.
+    `schema` is int, bool, a list of labels, {label: meaning}, or fields such as {"city": str}.
+    `votes=3` takes the majority and names disputed rows.
 
-    A JSON Schema works too, and with none each value is text. A row that fails is None. Results
-    are cached by row, so a rerun pays only for new rows. A row with `id`, `created_at` and
-    `content` is shown as its date, speaker and content. Any other is shown whole.
+    A JSON Schema works too, and with none each value is text. A row that fails, or whose votes are
+    tied, is None. Results are cached by row, so a rerun pays only for new rows, and `sample=0`, 1
+    and 2 give each of three votes at no cost. A row with `id`, `created_at` and `content` is shown
+    as its date, speaker and content. Any other is shown whole.
     """
-    from rlm_memory.subcalls.operators.mapping import RowMapper
+    from rlm_memory.subcalls.operators.mapping import RowMapper, count_votes
     from rlm_memory.subcalls.operators.rows import read_rows
 
-    table, task = read_rows(rows), _text(instruction, "instruction")
+    table, task, first = read_rows(rows), _text(instruction, "instruction"), _sample(sample)
+    if type(votes) is not int or not 1 <= votes <= _MOST_VOTES:
+        raise InputError(f"votes must be a whole number from 1 to {_MOST_VOTES}, not {votes!r:.40}")
     shape = cell_schema(str if schema is None else schema)
-    mapper = RowMapper(call.caller, call.endpoint(model), task, shape, _sample(sample))
-    with call.batch("llm_map", len(table.lines), instruction=task) as (batch, span):
-        outcomes = mapper.run(table.lines, span, batch.position)
-        return table.aligned(batch.without_errors("llm_map", outcomes, table.labels()))
+    mapper, rounds = RowMapper(call.caller, call.endpoint(model), task, shape), []
+    for number in range(first, first + votes):
+        with call.batch("llm_map", len(table.lines), instruction=task) as (batch, span):
+            rounds.append(mapper.run(table.lines, number, span, batch.position))
+            span.result["failed"] = sum(isinstance(each, RLMMemoryError) for each in rounds[-1])
+    results = [count_votes(outcomes) for outcomes in zip(*rounds, strict=True)]
+    call.notice(_row_counts("llm_map", mapper, votes))
+    pairs = zip(table.labels(), results, strict=True)
+    if disputed := [
+        f"{label} {vote.values!r:.100}" for label, vote in pairs if not vote.is_unanimous
+    ]:
+        listed = "; ".join(disputed[:_LISTED_DISPUTES]) + "; ..." * (
+            len(disputed) > _LISTED_DISPUTES
+        )
+        call.notice(f"llm_map: {len(disputed):,} of {len(results):,} rows were disputed: {listed}")
+    winners = [vote.winner for vote in results]
+    return table.aligned(batch.without_errors("llm_map", winners, table.labels()))
 
 
 def llm_filter(call: CallContext, rows: Any, condition: Any, model: Any = None) -> Any:
@@ -77,11 +100,12 @@ def llm_filter(call: CallContext, rows: Any, condition: Any, model: Any = None) 
 
     table = read_rows(rows)
     task = text.prompt("filter", condition=_text(condition, "condition"))
-    mapper = RowMapper(call.caller, call.endpoint(model), task, cell_schema(bool), 0)
+    mapper = RowMapper(call.caller, call.endpoint(model), task, cell_schema(bool))
     with call.batch("llm_filter", len(table.lines), instruction=condition) as (batch, span):
-        outcomes = mapper.run(table.lines, span, batch.position)
+        outcomes = mapper.run(table.lines, 0, span, batch.position)
         if outcomes and all(isinstance(each, RLMMemoryError) for each in outcomes):
             raise outcomes[0]  # An empty result would read as "none of them".
+        batch.notice(_row_counts("llm_filter", mapper))
         flags = batch.without_errors("llm_filter", outcomes, table.labels(), "are left out")
         return table.chosen([row for row, flag in enumerate(flags) if flag])
 
@@ -159,6 +183,14 @@ def declarations() -> list[SubCall]:
         rlm_query_batched,
         budget_left,
     ]
+
+
+def _row_counts(name: str, mapper: "RowMapper", votes: int = 1) -> str:
+    over = f" over {votes} votes" * (votes > 1)
+    return (
+        f"[Rows: {mapper.sent:,} sent, {mapper.cached:,} cached, {mapper.merged:,} merged as "
+        f"repeats, in {name}{over}]"
+    )
 
 
 def _text(value: Any, name: str) -> str:

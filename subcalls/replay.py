@@ -1,23 +1,24 @@
 """Runs a trajectory's code again for real, with the recorded replies in place of any model."""
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 from rlm_memory.budget import Budget
 from rlm_memory.errors import BudgetExceededError, InputError, ModelError
-from rlm_memory.models import Message
 from rlm_memory.settings import Settings
 from rlm_memory.settings.sections import CallSettings
-from rlm_memory.subcalls.backends.base import AttemptError, ModelInfo, Response
+from rlm_memory.subcalls.backends.base import Attempt, AttemptError, ModelInfo, Response
 from rlm_memory.subcalls.caller import REPLY, Caller, ModelReply, ModelRequest, TreePosition
+from rlm_memory.subcalls.concurrency import Stop
 from rlm_memory.subcalls.endpoints import Endpoint, Endpoints
 from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.storage import Saved
+from rlm_memory.subcalls.text import without_particulars
 from rlm_memory.subcalls.trace import Step, Trace
 from rlm_memory.subcalls.trajectory import Trajectory
+from rlm_memory.subcalls.user_functions import recorded_functions
 
 _MISSING = "the trajectory holds no reply to this call"
 
@@ -29,12 +30,15 @@ class Recording:
         head = trajectory.root.data
         self.turns: dict[str, ModelReply] = {}
         self._tables: dict[str, dict[str, Saved]] = {}
+        self.function_results: dict[str, list[dict[str, Any]]] = {}
         try:
+            self.functions = recorded_functions(head.get("functions", ()))
+            self.instructions = str(head.get("instructions", ""))
             for step in trajectory.root.walk():
                 self._note(step.data)
             # Packs must come out as they did, or their prompts would differ.
             calls = CallSettings(pack_tokens=head["pack_tokens"], trajectories=False)
-            self.settings = replace(settings, calls=calls)
+            self.settings = replace(settings, calls=calls, models={})
             names = [head["model"], head["sub_model"], *head["windows"]]
             self.endpoints = Endpoints(
                 self.settings, [_RecordedBackend(n, head["windows"][n]) for n in names]
@@ -64,6 +68,11 @@ class Recording:
             self.turns[data["slot"]] = ModelReply(str(data["reply"]), bool(data.get("cut_off")))
         elif "reply" in data and "key" in data:
             self._tables[data["key"]] = {REPLY: Saved(data["reply"])}
+        elif "key" in data and ("value" in data or "raised" in data):
+            result: dict[str, Any] = {
+                name: data[name] for name in ("value", "raised", "error") if name in data
+            }
+            self.function_results.setdefault(data["key"], []).append(result)
         elif "table" in data:
             rows = {key: Saved(value) for key, value in data["rows"].items()}
             self._tables.setdefault(data["table"], {}).update(rows)
@@ -71,8 +80,23 @@ class Recording:
 
 class _ReplayCaller(Caller):
     def __init__(self, recording: Recording, ledger: Ledger, trace: Trace) -> None:
-        super().__init__(recording.settings, recording.endpoints, ledger, trace, recording)
+        super().__init__(
+            recording.settings,
+            recording.endpoints,
+            ledger,
+            trace,
+            recording,
+            instructions=recording.instructions,
+        )
         self._recording = recording
+
+    def function_result(
+        self, key: str, run: Callable[[], dict[str, Any]], stop: Stop
+    ) -> dict[str, Any]:
+        """Calls with the same arguments get their results in order, and then the last again."""
+        if not (results := self._recording.function_results.get(key)):
+            raise ModelError(_MISSING)
+        return results.pop(0) if len(results) > 1 else results[0]
 
     def _try(
         self, request: ModelRequest, position: TreePosition, counted: int, noted: dict[str, Any]
@@ -101,9 +125,7 @@ class _RecordedBackend:
     def info(self) -> ModelInfo:
         return ModelInfo(max_input_tokens=self._window)
 
-    def send(
-        self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event
-    ) -> Response:
+    def send(self, attempt: Attempt) -> Response:
         raise AttemptError(_MISSING, status=404)
 
 
@@ -124,7 +146,8 @@ def differences(recorded: Step, replayed: Step) -> list[str]:
 
 def _same_output(recorded: str, replayed: str) -> bool:
     """A call that had failed fails again, but in other words."""
-    pairs = zip_longest(recorded.split("\n"), replayed.split("\n"), fillvalue="")
+    before, after = (without_particulars(text).split("\n") for text in (recorded, replayed))
+    pairs = zip_longest(before, after, fillvalue="")
     return all(old == new or (_MISSING in new and _head(old) == _head(new)) for old, new in pairs)
 
 

@@ -54,7 +54,7 @@ class Schema:
 
 
 def cell_schema(given: Any) -> Schema:
-    """From untrusted code: a type, a list of labels, a dict of fields, or a JSON Schema."""
+    """From untrusted code: a type, labels, a dict of meanings or of fields, or a JSON Schema."""
     try:
         spec = _expand(given)
         text = json.dumps(spec)
@@ -106,14 +106,28 @@ def _expand(given: Any) -> dict[str, Any]:
         if len(options) == 1:
             return {"type": "array", "items": _expand(options[0])}
     if isinstance(given, Mapping):
+        if _defines_labels(given):
+            meanings = " | ".join(f"{label}: {meaning}" for label, meaning in given.items())
+            return {"enum": list(given), "description": meanings}
         if _is_json_schema(given):
             return dict(given)
         fields = {str(name): _expand(kind) for name, kind in given.items()}
         return {"type": "object", "properties": fields, "required": list(fields)}
     raise InputError(
         f"{given!r:.80} is not a schema. Use str, int, float, bool, list[str], a list of labels, "
+        'two or more labels with their meanings as {"a": "...", "b": "..."}, '
         'fields such as {"city": str, "year": int}, or a JSON Schema'
     )
+
+
+def _defines_labels(given: Mapping[Any, Any]) -> bool:
+    """Fields map to types, and labels to meanings, of which one may be a word such as "number"."""
+    meanings = list(given.values())
+    if len(meanings) < 2 or not all(isinstance(each, str) for each in meanings):
+        return False
+    is_schema = given.get("type") in (*_NAMES.values(), "null") or {"$schema", "$ref"} & set(given)
+    names_types = all(each in _WORDS for each in meanings) or {"str", "int", "bool"} & set(meanings)
+    return not (is_schema or names_types)
 
 
 def _is_json_schema(given: Mapping[Any, Any]) -> bool:

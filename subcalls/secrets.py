@@ -15,10 +15,12 @@ _MARK = "[redacted]"
 
 class Secrets:
     def __init__(self, settings: Settings) -> None:
-        parameters = settings.calls.parameters
-        named = {**os.environ, **parameters, **parameters.get("extra_headers", {})}
-        values = {str(value) for name, value in named.items() if _SECRET_NAME.search(name)}
-        values |= {unquote(each) for each in _KEY_SHAPE.findall(settings.api_base or "")}
+        values = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+        for model in map(settings.for_model, ["", *settings.models]):
+            named = {**model.parameters, **model.parameters.get("extra_headers", {})}
+            values |= {str(value) for name, value in named.items() if _SECRET_NAME.search(name)}
+            values |= {unquote(each) for each in _KEY_SHAPE.findall(model.api_base or "")}
+            values.add(os.environ.get(model.api_key_env or "", ""))
         self._values = sorted((v for v in values if not v.startswith("/")), key=len, reverse=True)
 
     def out_of_reply(self, text: str, shortest: int = _SHORTEST_IN_REPLY) -> str:

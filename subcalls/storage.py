@@ -18,7 +18,7 @@ from rlm_memory.errors import StoreError
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.endpoints import Endpoint
 
-_FORMAT = 1
+_FORMAT = 2  # Format 1 kept refusals, and replies with their thinking.
 _DAY = 86_400
 _KEPT_DAYS = 30
 _SPEND = "spend"

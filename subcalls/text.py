@@ -7,8 +7,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.S)
 _FENCED = re.compile(r"^```\w*[ \t]*\n(.*?)\n?```", re.S | re.M)
+_PARTICULARS = re.compile(r"\n*^\[(Left|Rows): .*\]$", re.M)
 
 
 def prompt(name: str, /, **values: object) -> str:
@@ -41,16 +41,15 @@ def clip(text: str, limit: int) -> str:
     return f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"
 
 
-def without_thinking(reply: str) -> str:
-    """Local reasoning models put their drafts in the reply itself."""
-    return _THINKING.sub("", reply).strip()
+def without_particulars(text: str) -> str:
+    """Without the lines on budget and cache, which differ when a run is resumed or replayed."""
+    return _PARTICULARS.sub("", text).strip()
 
 
 def json_in(reply: str) -> Any:
     """The JSON that a reply is, fences or introduces. Raises `ValueError`."""
-    reply = without_thinking(reply)
     fenced = _FENCED.search(reply)
-    text = fenced[1].strip() if fenced else reply
+    text = (fenced[1] if fenced else reply).strip()
     try:
         try:
             return json.loads(text)

@@ -13,7 +13,7 @@ from rlm_memory.budget import Usage
 from rlm_memory.subcalls.text import clip
 from rlm_memory.text import shorten
 
-Kind = Literal["ask", "child", "turn", "cell", "batch", "call"]
+Kind = Literal["ask", "child", "turn", "cell", "batch", "call", "function"]
 Phase = Literal["start", "end"]
 
 _SHOWN_CALLS = 3
@@ -144,6 +144,7 @@ def label(step: Step, unfinished: str = "unfinished") -> str:
         "turn": f"turn: {data.get('model')}",
         "cell": f"cell: {_gist(data.get('code'))}",
         "batch": f"{data.get('name')} of {data.get('items')}",
+        "function": f"function: {data.get('name')}",
         "call": f"call: {_gist(data.get('prompt'), 40)} → {_gist(data.get('reply'), 30)}",
     }.get(step.kind, step.kind)
     usage = step.usage

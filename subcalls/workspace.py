@@ -9,7 +9,12 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from rlm_memory.errors import BudgetExceededError, ModelError, RLMMemoryError, SandboxError
+from rlm_memory.errors import (
+    BudgetExceededError,
+    CancelledError,
+    RLMMemoryError,
+    SandboxError,
+)
 from rlm_memory.repl import reference
 from rlm_memory.repl.host_function import HostCall, HostFunction
 from rlm_memory.repl.result import CellResult
@@ -17,7 +22,7 @@ from rlm_memory.repl.sandbox import Sandbox
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
 from rlm_memory.subcalls.concurrency import POLL_SECONDS, start_thread
-from rlm_memory.subcalls.endpoints import NO_MODEL, Endpoint
+from rlm_memory.subcalls.endpoints import Endpoint
 from rlm_memory.subcalls.trace import Span
 
 if TYPE_CHECKING:
@@ -29,7 +34,7 @@ _SETTLING_SECONDS = 2.0
 _LISTED_ITEMS, _LISTED_CAUSES = 8, 3
 
 SubCall = Callable[..., Any]
-"""A host function whose first parameter, `call`, is a `CallContext`."""
+"""A host function whose first parameter, `call`, is a `CallContext`. The user's have an `entry`."""
 
 
 class Workspace:
@@ -44,13 +49,17 @@ class Workspace:
     ) -> None:
         self.store = store
         self.settings = settings
+        self.has_context = context is not None
         self.origin = {
+            "functions": [vars(each.entry) for each in sub_calls if hasattr(each, "entry")],
             "has_store": store is not None,
             "has_context": context is not None,
             "context_path": os.path.abspath(context) if isinstance(context, Path) else None,
         }
         """What it was made from, for a trajectory."""
         self.is_used = False
+        self.variables: set[str] = set()
+        """The names that a model's cells assigned, or tried to."""
         self._answered: list[tuple[int, str, str]] = []
         self.busy = threading.RLock()
         """Held for a cell, and for the whole of a question."""
@@ -76,10 +85,13 @@ class Workspace:
 
     def names(self, *, sub_calls: bool) -> list[reference.Name]:
         return reference.names(
-            self._functions if sub_calls else (),
+            [each for each in self._functions if sub_calls or hasattr(each, "entry")],
             store=self.store is not None,
             read_only=self._read_only,
         )
+
+    def offers(self, functions: Sequence[SubCall]) -> bool:
+        return {each.__name__ for each in functions} <= {each.__name__ for each in self._functions}
 
     def earlier(self) -> list[tuple[str, str]]:
         """The questions asked here with their answers, back to the last purge."""
@@ -99,7 +111,7 @@ class Workspace:
     def run(
         self,
         code: str,
-        caller: Caller | None,
+        caller: Caller,
         position: TreePosition,
         *,
         supervised: bool = False,
@@ -108,8 +120,6 @@ class Workspace:
         """Run a cell. A `supervised` one is interrupted when its run is stopped or out of time."""
         with self.busy:
             self.is_used = True
-            if caller is None:
-                return self.sandbox.run(code, **options)
             with (
                 caller.trace.start("cell", position.parent, position.depth, code=code) as span,
                 self._supervision(caller, position) if supervised else nullcontext(),
@@ -131,7 +141,7 @@ class Workspace:
         @wraps(function)
         def run(call: HostCall, /, *args: Any, **keywords: Any) -> Any:
             if (running := self._running) is None:
-                raise ModelError(NO_MODEL)
+                raise CancelledError("the cell has ended")
             caller, position = running
             position = replace(position, stop=position.stop.also(call.cancelled))
             with self._settled:

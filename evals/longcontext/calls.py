@@ -26,7 +26,6 @@ from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, required
 from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.text import clip as clip
 from rlm_memory.subcalls.text import tagged as tagged
-from rlm_memory.subcalls.text import without_thinking
 from rlm_memory.subcalls.trace import Span, Trace
 from rlm_memory.subcalls.trajectory import FORMAT, TrajectoryWriter
 from rlm_memory.tokens import count_tokens
@@ -134,7 +133,7 @@ class PlainCalls:
             self._place.stop.check()
             self._active += 1
         try:
-            return without_thinking(self._caller.call(request, self._place).text)
+            return self._caller.call(request, self._place).text.strip()
         except (InputError, ModelError) as error:
             if isinstance(error, InputError) or "ContextWindowExceeded" in str(error):
                 raise TooLongError(str(error)) from None

@@ -26,6 +26,7 @@ from rlm_memory.repl.worker.connection import HostConnection, open_output, to_va
 from rlm_memory.repl.worker.keeping import cited_ids, entry
 from rlm_memory.repl.worker.live import TABLES, LiveTables
 from rlm_memory.repl.worker.namespace import Namespace, blank_answer
+from rlm_memory.repl.worker.sample import sample
 from rlm_memory.repl.worker.saved import SavedFunctions
 from rlm_memory.repl.worker.toolkit import Toolkit
 from rlm_memory.text import clip
@@ -196,6 +197,9 @@ class Interpreter:
         parts += [introspection.overview(own)] if own else []
         parts += introspection.beside_context(**self._beside_context)
         self._outcome["value"] = "\n".join(parts)
+
+    def _on_sample(self) -> None:
+        self._outcome["value"] = sample(self.namespace.variables["context"])
 
     def _on_complete(self, code: str) -> None:
         known = [*self.namespace.names(), *self._table_names]

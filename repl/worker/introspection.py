@@ -59,7 +59,7 @@ def beside_context(
 
 def profile(memories: pd.DataFrame) -> str:
     """The outline of the table: its size, its span and its commonest labels, but no content."""
-    lines = [f"memories: {_shape(memories)}"]
+    lines = [f"memories: DataFrame of {len(memories):,} rows"]
     if len(memories):
         times = memories["created_at"]
         span = f"{times.min():%Y-%m-%d} to {times.max():%Y-%m-%d}"

@@ -1,14 +1,14 @@
 """Every setting, declared once: a dataclass for each section of `config.toml`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any, Literal
 
 from rlm_memory.budget import Budget
 from rlm_memory.errors import ConfigError, suggest
-from rlm_memory.fields import Section, describe, fits, setting
+from rlm_memory.fields import Section, checked, describe, fits, setting
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 _TIER_BOOSTS = {"hot": 1.0, "warm": 0.98, "cold": 0.95}
@@ -90,7 +90,9 @@ _OURS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_token
 @dataclass(frozen=True)
 class CallSettings(Section):
     concurrency: int = setting(16, "Calls in flight at once, over the whole tree.", minimum=1)
-    retries: int = setting(4, "Further tries after a call fails.", minimum=0)
+    retries: int = setting(
+        4, "Further tries after a call fails; twice as many if the provider is busy.", minimum=0
+    )
     timeout: float = setting(300.0, "Seconds that one try may take.", minimum=0.01)
     max_input_tokens: int | None = setting(
         None, "Longest prompt. By default the model's own limit, or else 128,000.", minimum=256
@@ -110,11 +112,49 @@ class CallSettings(Section):
     def __post_init__(self) -> None:
         super().__post_init__()
         for model, pair in self.prices.items():
-            if len(pair) != 2 or min(pair) < 0:
-                raise ConfigError(f"calls.prices: {model!r} needs [input, output], not {pair!r}")
-        for name in _OURS:
-            if name in self.parameters:
-                raise ConfigError(f"calls.parameters cannot hold {name!r}, which each call sets")
+            _check_prices(pair, f"calls.prices: {model!r}")
+        _check_parameters(self.parameters, "calls.parameters")
+
+
+@dataclass(frozen=True)
+class ModelSettings(Section):
+    """What applies to one model: its `[models."NAME"]` table over the general settings."""
+
+    api_base: str | None = setting(None, 'Its server. `""` is the provider\'s own.')
+    api_key_env: str | None = setting(None, "The environment variable that holds its key.")
+    parameters: Mapping[str, Any] = setting({}, "Passed to litellm, over `calls.parameters`.")
+    max_input_tokens: int | None = setting(None, "Its longest prompt.", minimum=256)
+    max_output_tokens: int = setting(1, "Its longest reply, reasoning included.", minimum=1)
+    concurrency: int = setting(1, "Its calls in flight, within `calls.concurrency`.", minimum=1)
+    timeout: float = setting(1.0, "Seconds that one try may take.", minimum=0.01)
+    prices: tuple[float, ...] = setting((), "Dollars for a million tokens as `[input, output]`.")
+    has_own_server: bool = False
+
+
+_MODEL_KEYS = {each.name: each for each in fields(ModelSettings) if each.metadata}
+
+
+def _check_model(table: Mapping[str, Any], place: str) -> None:
+    for key, value in table.items():
+        if key not in _MODEL_KEYS:
+            raise ConfigError(f"{place}: unknown key {key!r}. {suggest(str(key), _MODEL_KEYS)}")
+        checked(_MODEL_KEYS[key], value, f"{place}.{key}")
+    if "prices" in table:
+        _check_prices(table["prices"], f"{place}.prices")
+    _check_parameters(table.get("parameters", {}), f"{place}.parameters")
+    if not (table.get("api_key_env") or "unset").isidentifier():
+        raise ConfigError(f"{place}.api_key_env must be a variable's name, and not the key itself")
+
+
+def _check_prices(pair: Sequence[float], place: str) -> None:
+    if len(pair) != 2 or min(pair) < 0:
+        raise ConfigError(f"{place} needs [input, output], not {pair!r}")
+
+
+def _check_parameters(parameters: Mapping[str, Any], place: str) -> None:
+    for name in _OURS:
+        if name in parameters:
+            raise ConfigError(f"{place} cannot hold {name!r}, which each call sets")
 
 
 _RULE_KEYS: dict[str, Any] = {
@@ -213,6 +253,9 @@ class Settings(Section):
     model: str | None = setting(None, "A litellm model name, or `cmd:COMMAND`.")
     sub_model: str | None = setting(None, "The model for sub-calls, if it is not `model`.")
     api_base: str | None = setting(None, "The models' server, for Ollama, vLLM and the like.")
+    models: Mapping[str, Mapping[str, Any]] = setting(
+        {}, 'A `[models."NAME"]` table for each model with a server, key, limits or prices.'
+    )
 
     search: SearchSettings = field(default_factory=SearchSettings)
     repl: ReplSettings = field(default_factory=ReplSettings)
@@ -226,6 +269,8 @@ class Settings(Section):
         super().__post_init__()
         _zone(self.timezone)
         _zone(self.user_timezones.get(self.user))
+        for name, table in self.models.items():
+            _check_model(table, f'models."{name}"')
         plain = all(letter.isalnum() or letter in "._-@" for letter in self.agent)
         if not (plain and self.agent[:1].isalnum() and len(self.agent.encode()) <= _LONGEST_AGENT):
             raise ConfigError(
@@ -241,6 +286,15 @@ class Settings(Section):
     def zone(self) -> tzinfo:
         """This user's time zone."""
         return _zone(self.user_timezones.get(self.user, self.timezone))
+
+    def for_model(self, name: str) -> ModelSettings:
+        own, calls = self.models.get(name, {}), self.calls
+        limits = ("max_input_tokens", "max_output_tokens", "concurrency", "timeout")
+        values: dict[str, Any] = {key: getattr(calls, key) for key in limits}
+        values |= {"prices": calls.prices.get(name, ()), **own}
+        values["api_base"] = own.get("api_base", self.api_base) or None
+        values["parameters"] = {**calls.parameters, **own.get("parameters", {})}
+        return ModelSettings(**values, has_own_server=bool(own.get("api_base")))
 
 
 def _zone(name: str | None) -> tzinfo:

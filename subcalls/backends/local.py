@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from rlm_memory.errors import ConfigError
 from rlm_memory.models import Message
-from rlm_memory.subcalls.backends.base import AttemptError, ModelInfo, Response
+from rlm_memory.subcalls.backends.base import Attempt, AttemptError, ModelInfo, Response
 
 PREFIX = "cmd:"
 HOOKS_OFF = "RLM_MEMORY_NO_HOOKS"
@@ -49,11 +49,9 @@ class FunctionBackend:
     def info(self) -> ModelInfo:
         return ModelInfo()
 
-    def send(
-        self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event
-    ) -> Response:
+    def send(self, attempt: Attempt) -> Response:
         try:
-            reply = self._function([dict(message) for message in messages])
+            reply = self._function([dict(message) for message in attempt.messages])
             if inspect.iscoroutine(reply):
                 import asyncio
 
@@ -92,16 +90,14 @@ class CommandBackend:
     def info(self) -> ModelInfo:
         return ModelInfo()
 
-    def send(
-        self, messages: list[Message], max_tokens: int, timeout: float, abandoned: threading.Event
-    ) -> Response:
+    def send(self, attempt: Attempt) -> Response:
         with (
             tempfile.TemporaryDirectory(prefix="rlm-memory-") as empty,
             tempfile.TemporaryFile() as prompt,
             tempfile.TemporaryFile() as reply,
             tempfile.TemporaryFile() as complaint,
         ):
-            prompt.write(_as_text(messages).encode(errors="replace"))
+            prompt.write(_as_text(attempt.messages).encode(errors="replace"))
             prompt.seek(0)
             try:
                 process = subprocess.Popen(
@@ -115,7 +111,7 @@ class CommandBackend:
                 )
             except OSError as error:
                 raise AttemptError(f"cannot start it: {error.strerror}", status=404) from None
-            if status := _wait(process, abandoned, (reply, complaint)):
+            if status := _wait(process, attempt.abandoned, (reply, complaint)):
                 said = (_read(complaint) or _read(reply))[-400:]
                 raise AttemptError(f"it exited with status {status}: {said}")
             return Response(_read(reply))

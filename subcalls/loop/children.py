@@ -47,6 +47,8 @@ def _ask(call: CallContext, question: str, context: Any, identity: str) -> Any:
     if _at_max_depth(call):
         if context is not None:
             question = prompt("with_context", context=_as_block(context), question=question)
+        if instructions := call.caller.instructions:
+            question = f"{prompt('instructions', instructions=instructions)}\n\n{question}"
         return call.query(endpoint, question)
     caller, position = call.caller, call.position
     position.stop.check()

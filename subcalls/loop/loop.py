@@ -1,8 +1,9 @@
 """The loop itself. The root and every child run this one."""
 
 import json
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rlm_memory import clock
@@ -14,12 +15,12 @@ from rlm_memory.errors import (
     RLMMemoryError,
     SandboxError,
 )
-from rlm_memory.models import Message
-from rlm_memory.repl.result import Final, Kept
+from rlm_memory.models import Message, prompt_tokens
+from rlm_memory.repl.result import CellResult, Final, Kept
 from rlm_memory.repl.wire.values import plain
 from rlm_memory.subcalls.caller import REPLY, Caller, ModelReply, ModelRequest, TreePosition
-from rlm_memory.subcalls.endpoints import prompt_tokens
 from rlm_memory.subcalls.ledger import Allowance
+from rlm_memory.subcalls.loop.blocks import find_blocks
 from rlm_memory.subcalls.loop.prompt import (
     TurnHistory,
     ending_with,
@@ -28,14 +29,21 @@ from rlm_memory.subcalls.loop.prompt import (
     task,
     what_is_left,
 )
-from rlm_memory.subcalls.loop.replies import ParsedReply, parse_reply
+from rlm_memory.subcalls.loop.replies import (
+    ParsedReply,
+    as_expression,
+    assigned_names,
+    parse_reply,
+    states_an_answer,
+)
 from rlm_memory.subcalls.schema import Schema
-from rlm_memory.subcalls.storage import Saved
-from rlm_memory.subcalls.text import prompt, tagged, without_thinking
+from rlm_memory.subcalls.storage import Saved, digest
+from rlm_memory.subcalls.text import prompt, tagged, without_particulars
 from rlm_memory.subcalls.workspace import Workspace
 from rlm_memory.tokens import count_tokens
 
 ANSWERED = "answered"
+_PREMATURE = "Your FINAL was ignored, as it came before this output. Finish now if it holds."
 _RESUMABLE = ("cancelled", "model_error")
 _HELD_SHARE = 0.25
 _HELD_INPUT, _HELD_OUTPUT, _HELD_SECONDS = 6000, 4000, 60.0
@@ -76,6 +84,9 @@ class Loop:
         self.system = system_prompt(
             workspace.names(sub_calls=position.depth < caller.ledger.budget.max_depth),
             workspace.settings.repl.output_chars,
+            has_context=workspace.has_context,
+            models=[endpoint.name for endpoint in caller.endpoints.all],
+            instructions=caller.instructions,
         )
 
     def run(self) -> LoopResult:
@@ -99,8 +110,9 @@ class Loop:
 
     def _history(self) -> TurnHistory:
         workspace, describe = self._workspace, self._workspace.sandbox.describe
+        sample = workspace.sandbox.sample() if workspace.has_context else ""
         today = workspace.store.clock() if workspace.store is not None else clock.now()
-        first = opening(today, describe(), workspace.earlier(), self._task)
+        first = opening(today, describe(), sample, workspace.earlier(), self._task)
         window = self._turns.endpoint.max_input_tokens
         spare = window - count_tokens(self.system + first)
         if spare < window // 8:
@@ -118,12 +130,13 @@ class Loop:
                 self._position.stop.check()
                 reply = self._turns.next(history, number)
                 self._has_replied = True
-                result = self._act(parse_reply(reply.text, cut_off=reply.cut_off))
+                parsed = parse_reply(reply.text, cut_off=reply.cut_off)
+                result = self._act(parsed)
                 if isinstance(result, Final):
                     # An answer worked out while sub-calls were being refused may be partial.
                     refused = None if self._position.depth else self._caller.ledger.refused
                     return LoopResult(result, refused or ANSWERED, self._buffer)
-                history.add(without_thinking(reply.text), result)
+                history.add(parsed.text, result)
         except BudgetExceededError as error:
             limit = error.limit
         try:
@@ -137,9 +150,12 @@ class Loop:
         if parsed.fault:
             return prompt("nudge", fault=parsed.fault)
         told: list[str] = []
+        has_output = False
         for number, code in enumerate(parsed.cells, 1):
-            result = self._workspace.run(code, self._caller, self._position, supervised=True)
-            self._buffer += result.buffer
+            if has_output and states_an_answer(code):
+                return "\n".join([*told, _PREMATURE])
+            result = self._run_cell(code)
+            has_output = has_output or bool(result.output.strip())
             told.append(tagged("output", result.text()))
             if result.final is not None:
                 return self._checked(result.final, told)
@@ -147,20 +163,46 @@ class Loop:
             if not result.ok:
                 skipped = number < len(parsed.cells) or parsed.final or parsed.variable
                 return "\n".join(told + ["The rest of your message was skipped."] * bool(skipped))
-        if parsed.variable:
+        ending = self._ending(parsed)
+        if isinstance(ending, Final):
+            return self._checked(ending, told)
+        return "\n".join([*told, *filter(None, [ending])])
+
+    def _run_cell(self, code: str) -> CellResult:
+        result = self._workspace.run(code, self._caller, self._position, supervised=True)
+        self._buffer += result.buffer
+        self._workspace.variables |= assigned_names(code)
+        # Whatever was computed from calls that all failed would be a wrong answer.
+        for failure in list(self._caller.unusable.values()):
+            raise ModelError(failure)
+        return result
+
+    def _ending(self, parsed: ParsedReply) -> Final | str:
+        """The answer that the reply's prose gives, or what to tell the model of it."""
+        if parsed.invented_output:
+            return "What you wrote after that code was ignored: only this is its output."
+        written = parsed.variable or parsed.final
+        if not written:
+            return ""
+        if written == "answer" and not parsed.quoted:
+            draft = self._draft()
+            return "`answer` holds nothing yet." if draft is None else Final(draft)
+        code = None if parsed.quoted else as_expression(written, self._workspace.variables)
+        if code and not code.isidentifier():
+            result = self._run_cell(f"FINAL(({code}\n))")
+            if result.final is not None:
+                return result.final
+            # Text such as "notes.txt" or "Oslo, city" may only happen to hold a variable's name.
+            if parsed.variable or re.search(r"""\w[\[(]|^f["']""", code):
+                return f"FINAL failed:\n{tagged('output', result.text())}"
+        elif code or parsed.variable:
             try:
-                return self._checked(self._workspace.sandbox.fetch(parsed.variable), told)
+                return self._workspace.sandbox.fetch(written)
             except SandboxError:
                 raise
             except RLMMemoryError as error:
-                told.append(f"FINAL_VAR failed: {error}")
-        elif parsed.final and parsed.cells:
-            told.append(
-                "Your FINAL was ignored, as it came before this output. Finish now if it holds."
-            )
-        elif parsed.final:
-            return self._checked(Final(parsed.final), told)
-        return "\n".join(told)
+                return f"FINAL failed: {error}"
+        return _PREMATURE if parsed.cells else Final(written)
 
     def _checked(self, final: Final, told: list[str]) -> Final | str:
         if self._schema is None:
@@ -175,12 +217,11 @@ class Loop:
 
     def _closing_answer(self, reply: ModelReply) -> Final | None:
         parsed = parse_reply(reply.text, cut_off=reply.cut_off)
-        prose = without_thinking(reply.text)
-        if parsed.fault and prose and not reply.cut_off and "```" not in prose:
-            parsed = ParsedReply(final=prose)
+        if parsed.fault and parsed.text and not reply.cut_off and not find_blocks(parsed.text):
+            parsed = ParsedReply(final=parsed.text, quoted=True)
         result = self._act(parsed)
-        if not isinstance(result, Final) and parsed.final:
-            result = self._checked(Final(parsed.final), [])
+        if not isinstance(result, Final) and parsed.final and parsed.cells:
+            result = self._act(replace(parsed, cells=()))
         return result if isinstance(result, Final) else None
 
     def _so_far(self, reason: str, error: str | None = None) -> LoopResult:
@@ -214,19 +255,16 @@ class Turns:
         self.endpoint = caller.endpoints.sub if position.depth else caller.endpoints.main
 
     def next(self, history: TurnHistory, number: int) -> ModelReply:
-        caller, messages = self._caller, history.messages()
-        slot = f"{self._identity}/{number}"
-        # What is left differs in every run, so the key is made before that line is added.
-        request = ModelRequest(messages, self.endpoint, kind="turn")
-        key = slot + request.key
+        caller, slot = self._caller, f"{self._identity}/{number}"
+        turns = caller.ledger.budget.max_turns - number + 1
+        history.append_to_last(f"[Left: {what_is_left(caller.ledger.left(), turns)}]")
+        request = ModelRequest(history.messages(), self.endpoint, kind="turn")
+        key = slot + digest([without_particulars(each["content"]) for each in request.messages])
         self._keys.append(key)
         saved = caller.cache.load(self.endpoint, key).get(REPLY)
         if saved and isinstance(saved.value, str):
             reply = ModelReply(saved.value, False, round(saved.tokens), saved.cost)
             return caller.reuse(request, self._position, reply, slot=slot)
-        turns = caller.ledger.budget.max_turns - number + 1
-        left = f"[Left: {what_is_left(caller.ledger.left(), turns)}]"
-        request = ModelRequest(ending_with(messages, left), self.endpoint, kind="turn")
         reply = caller.send(request, self._position, slot=slot)
         if not reply.cut_off and not parse_reply(reply.text).fault:
             saved = Saved(reply.text, reply.tokens, reply.cost)

@@ -7,38 +7,71 @@ few lines each and then go. That costs no budget, cannot fail, and invents nothi
 import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import groupby
 
 from rlm_memory.models import Message
-from rlm_memory.repl.reference import Name
+from rlm_memory.repl.reference import USER_FUNCTIONS, Name
 from rlm_memory.subcalls.ledger import Allowance
 from rlm_memory.subcalls.schema import Schema
-from rlm_memory.subcalls.text import clip, prompt, tagged
+from rlm_memory.subcalls.text import clip, prompt, tagged, without_particulars
 from rlm_memory.tokens import count_tokens
 
+_ADVICE = {"advice_memory": "memories", "advice_calls": "llm_query"}
+_EXPLAINED_IN_PROSE = ("context", "FINAL", "FINAL_VAR", "answer")
+_LONGEST_DOC = 1500
 _EARLIER_QUESTIONS = 5
 _NOTE_CHARACTERS = 320
 
 
-def system_prompt(names: Sequence[Name], output_chars: int) -> str:
+def system_prompt(
+    names: Sequence[Name],
+    output_chars: int,
+    *,
+    has_context: bool,
+    models: Sequence[str],
+    instructions: str,
+) -> str:
+    """Only what applies to this run is listed. `help()` has the rest."""
     offered = {name.name for name in names}
-    advice = {"advice_memory": "memories", "advice_calls": "llm_query"}
+    left_out = set(_EXPLAINED_IN_PROSE)
+    left_out |= set() if has_context else {"read_lines"}
+    left_out |= set() if "memories" in offered else {"keep"}
     lines = []
-    for group, members in groupby(names, lambda name: name.group):
-        lines += [f"{group}:", *(f"- {name.signature}: {name.summary}" for name in members)]
+    for group, members in groupby((n for n in names if n.name not in left_out), lambda n: n.group):
+        lines += [f"{group}:", *(_entry(name, offered, len(models)) for name in members)]
+    advice = [prompt(file) for file, needed in _ADVICE.items() if needed in offered]
+    if len(models) > 1 and "llm_query" in offered:
+        advice.append(f"- `model` may be {' or '.join(map(repr, models))}. Usually leave it out.")
+    example = "len(context)" if has_context else "6 * 7"
     return prompt(
         "root",
-        example="memories.tail(3)" if "memories" in offered else "str(context)[:500]",
+        example="memories.tail(3)" if "memories" in offered else f"print({example})",
         names="\n".join(lines),
         output_chars=f"{output_chars:,}",
-        advice="\n".join(prompt(file) for file, needed in advice.items() if needed in offered),
+        advice="\n".join(advice),
+        instructions=instructions and "\n" + prompt("instructions", instructions=instructions),
     )
 
 
-def opening(today: date, description: str, earlier: Sequence[tuple[str, str]], task: str) -> str:
-    parts = [f"Today is {today:%A %Y-%m-%d}. The REPL holds:\n{description}"]
+def _entry(name: Name, offered: set[str], models: int) -> str:
+    if name.group == USER_FUNCTIONS:
+        return f"- {name.signature}: {clip(name.doc, _LONGEST_DOC)}".removesuffix(": ")
+    signature = name.signature
+    if models == 1:  # What follows the hidden parameter can then be given only by name.
+        signature = signature.replace("model=None, ", "*, ").replace(", model=None", "")
+    if "memories" not in offered:
+        signature = signature.replace(", **filters", "")
+    return f"- {signature}: {name.summary}"
+
+
+def opening(
+    today: date, description: str, sample: str, earlier: Sequence[tuple[str, str]], task: str
+) -> str:
+    parts = [f"Today is {today:%A %Y-%m-%d}. The REPL holds:\n{description or 'no data'}"]
+    if sample:
+        parts.append(f"A sample of `context`, as data:\n{tagged('sample', sample)}")
     for asked, answered in earlier[-_EARLIER_QUESTIONS:]:
         parts.append(f"Earlier question: {clip(asked, 500)}\nYour answer: {clip(answered, 1000)}")
     return "\n\n".join([*parts, task])
@@ -74,14 +107,16 @@ class _Turn:
     reply: str
     outcome: str
     tokens: int
+    footer: str = ""
 
     def note(self, characters: int = _NOTE_CHARACTERS) -> str:
-        return (
-            f"Turn {self.number}:\n{clip(self.reply, characters)}\n{clip(self.outcome, characters)}"
-        )
+        outcome = without_particulars(self.outcome)
+        return f"Turn {self.number}:\n{clip(self.reply, characters)}\n{clip(outcome, characters)}"
 
 
 class TurnHistory:
+    """Between compactions each request extends the last, so that a provider can cache it."""
+
     def __init__(self, system: str, opening: str, limit: int, describe: Callable[[], str]) -> None:
         self._system = system
         self._opening = opening
@@ -89,7 +124,7 @@ class TurnHistory:
         self._describe = describe
         self._turns: list[_Turn] = []
         self._notes: list[str] = []
-        self._summary = ""
+        self._summary = self._footer = ""
         self._count = 0
 
     def add(self, reply: str, outcome: str) -> None:
@@ -104,14 +139,21 @@ class TurnHistory:
         if self._size() + count_tokens(self._summary) > self._limit:
             self._compact()
 
+    def append_to_last(self, line: str) -> None:
+        """Add a line to the message that is about to be sent, and keep it there."""
+        if self._turns:
+            self._turns[-1] = replace(self._turns[-1], footer=f"\n\n{line}")
+        else:
+            self._footer = f"\n\n{line}"
+
     def messages(self) -> list[Message]:
         messages = [
             {"role": "system", "content": self._system},
-            {"role": "user", "content": self._opening + self._summary},
+            {"role": "user", "content": self._opening + self._summary + self._footer},
         ]
         for turn in self._turns:
             messages.append({"role": "assistant", "content": turn.reply})
-            messages.append({"role": "user", "content": turn.outcome})
+            messages.append({"role": "user", "content": turn.outcome + turn.footer})
         return messages
 
     def digest(self, characters: int) -> str:
@@ -129,6 +171,7 @@ class TurnHistory:
             self._notes.append(self._turns.pop(0).note())
         while sum(map(count_tokens, self._notes)) > self._limit // 4:
             del self._notes[0]
+        self._footer = ""
         earlier = tagged("earlier_turns", "\n".join(self._notes))
         self._summary = (
             f"\n\nYour first {self._count - len(self._turns)} turns were shortened or dropped.\n"

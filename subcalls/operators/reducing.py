@@ -8,7 +8,7 @@ from rlm_memory.subcalls.caller import Caller, ModelRequest, TreePosition
 from rlm_memory.subcalls.concurrency import in_parallel
 from rlm_memory.subcalls.endpoints import Endpoint
 from rlm_memory.subcalls.operators.rows import Rows, block, full_packs, pack_size, stable_packs
-from rlm_memory.subcalls.text import as_data, json_in, prompt, without_thinking
+from rlm_memory.subcalls.text import as_data, json_in, prompt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,7 +30,7 @@ def reduce_rows(
         reply = caller.call(ModelRequest([{"role": "user", "content": text}], endpoint), position)
         if reply.cut_off:
             raise ModelError("a reply was cut off (calls.max_output_tokens). Ask for less")
-        return without_thinking(reply.text)
+        return reply.text.strip()
 
     while len(notes := all_of(ask, packs, caller)) > 1:
         lines, source = [as_data(note) for note in notes], "notes on successive parts of the data"

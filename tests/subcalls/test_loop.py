@@ -1,12 +1,13 @@
 import asyncio
 import threading
 
+import pandas as pd
 import pydantic
 import pytest
 
 from rlm_memory import RLM, Budget, MemoryStore
 from rlm_memory.errors import InputError, ModelError, SandboxError
-from rlm_memory.evals.loopback import HttpFailure
+from rlm_memory.evals.loopback import HttpFailure, rows_in
 from rlm_memory.tokens import count_tokens
 
 
@@ -39,6 +40,21 @@ def test_the_model_sees_a_description_runs_code_and_gives_a_cited_answer(serve, 
         ([fence("x = 6 * 7") + "\nFINAL(41)", "FINAL_VAR(x)"], 42),
         ([fence("x = 1; 1 / 0") + "\nFINAL_VAR(x)", "FINAL(fixed)"], "fixed"),
         (["FINAL_VAR(missing)", "FINAL(found)"], "found"),
+        ([fence("total = 42"), "FINAL(total)"], 42),
+        ([fence("total = 42") + "\nFINAL(`total`)"], 42),
+        ([fence("total = 42"), 'FINAL("total")'], "total"),
+        ([fence("rows = [4, 2]"), "FINAL(len(rows))"], 2),
+        ([fence("n = 2"), "FINAL(There are {n} rows)"], "There are 2 rows"),
+        ([fence("notes = 1"), "FINAL(notes.txt)"], "notes.txt"),
+        ([fence("salt = 1"), "FINAL(salt and pepper)"], "salt and pepper"),
+        ([fence("total = 1 / 0"), "FINAL(total)", "FINAL(max)"], "max"),
+        ([fence("answer['content'] = 7"), "FINAL(answer)"], 7),
+        (["total = 6 * 7\nFINAL(total)"], 42),
+        (["FINAL(your answer)", "**FINAL ANSWER:** 42"], "42"),
+        ([fence("x = 6") + "\nThen:\n" + fence("FINAL(x * 7)")], 42),
+        ([fence("'Oslo'") + "\nBergen\n" + fence("FINAL('Bergen')"), "FINAL(Oslo)"], "Oslo"),
+        ([fence("print(6 * 7)\n# Output: 13\nFINAL(13)"), fence("FINAL(42)")], 42),
+        (['<tool_call>{"name": "FINAL", "arguments": {"value": 42}}</tool_call>'], 42),
         (["", "Hmm.", "```repl\nx = (", "FINAL(at last)"], "at last"),
     ],
 )
@@ -243,3 +259,48 @@ def test_depth_zero_is_a_repl_with_no_sub_calls(scripted):
     assert (answer.stop_reason, model.subs) == ("answered", [])
     assert "llm_" not in model.loops[0][0]["content"]
     assert "max_depth" in model.told(1)
+
+
+@pytest.mark.parametrize(
+    ("context", "shown"),
+    [
+        ("first line\n" + "middle\n" * 9000 + "</sample> end", ["first line", "<\\/sample> end"]),
+        ({"users": [{"name": "Ada"}] * 500, "n": 3}, ["'users': [{'name': 'Ada'}", "'n': 3"]),
+        ([*range(9000)], ["[0] 0", "[8999] 8999"]),
+        (pd.DataFrame({"city": ["Oslo"] * 9000, "n": 1}), ["n (int64)", "Oslo | 1"]),
+    ],
+    ids=["text", "dict", "list", "table"],
+)
+def test_the_first_prompt_has_a_short_sample_of_the_context(scripted, context, shown):
+    model = scripted(["FINAL(done)"])
+    RLM(model).ask("Well?", context=context)
+    sample = model.told().partition("<sample>")[2].partition("</sample>")[0]
+    assert all(part in sample for part in shown)
+    assert len(sample) < 1100
+
+
+def test_a_folder_is_shown_as_a_tree_with_sizes(scripted, tmp_path):
+    (tmp_path / "code" / "src").mkdir(parents=True)
+    for name in ("README.md", *(f"src/{number}.py" for number in range(50))):
+        (tmp_path / "code" / name).write_text("pass")
+    model = scripted(["FINAL(done)"])
+    RLM(model).ask("Well?", context=tmp_path / "code")
+    assert "204 characters; 50 .py, 1 .md\nREADME.md (4)\nsrc/ (50 files, 200)" in model.told()
+
+
+def test_the_first_prompt_leaves_out_what_does_not_apply(scripted, store):
+    model = scripted(["FINAL(done)"])
+    RLM(model).ask("Well?", store)
+    RLM(model, lambda messages: "").ask("Well?", context="text")
+    of_store, of_text = ("\n".join(each["content"] for each in turn) for turn in model.loops)
+    assert not [w for w in ("- context", "read_lines", "access_count", "model=") if w in of_store]
+    assert not [word for word in ("memories", "**filters", "top-k") if word in of_text]
+    assert "`model` may be" in of_text
+
+
+def test_a_run_resumes_although_its_rows_are_cached_by_then(serve, scripted):
+    turns = [fence("v = llm_map(['a'], 'copy')"), fence("n = 1"), HttpFailure(400), "FINAL(v)"]
+    serve(scripted(turns, sub=lambda prompt: f"1: {rows_in([{'content': prompt}])[1]}"))
+    assert RLM().ask("Well?").stop_reason == "model_error"
+    resumed = RLM().ask("Well?")
+    assert (resumed.value, resumed.usage.calls) == (["a"], 1)

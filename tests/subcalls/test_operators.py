@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from rlm_memory import Budget
 from rlm_memory.evals.loopback import HttpFailure, rows_in
+from rlm_memory.evals.wire_formats import ScriptedReply
 from rlm_memory.settings import load_settings
 from rlm_memory.subcalls.completer import make_completer
 from rlm_memory.subcalls.operators.mapping import read_values
@@ -72,11 +73,51 @@ def test_added_rows_are_the_only_ones_paid_for_and_memories_are_shown_briefly(op
     model = EachRow(lambda row: "tea" in row)
     store.add_many([{"content": f"tea {n}"} for n in range(5)] + [{"content": "coffee"}])
     code = "memories['tea'] = llm_map(memories, 'tea?', bool); int(memories.tea.sum())"
-    assert open_repl(store, model=model).run(code).output.strip() == "5"
+    output = open_repl(store, model=model).run(code).output
+    assert output.splitlines() == ["[Rows: 6 sent, 0 cached, 0 merged as repeats, in llm_map]", "5"]
     store.add("more tea", speaker="Ada", created_at="2024-03-05")
     result = open_repl(store, model=model).run(code)
-    assert (result.output.strip(), result.usage.cache_hits) == ("6", 6)
+    assert (result.output.split()[-1], result.usage.cache_hits) == ("6", 6)
+    assert "1 sent, 6 cached" in result.output
     assert model.packs[1:] == [["2024-03-05 Ada: more tea"]]
+
+
+@pytest.mark.parametrize("failure", [HttpFailure(400), ScriptedReply(refusal="No")])
+def test_only_the_rows_that_a_provider_rejects_are_lost(serve, open_repl, value_of, failure):
+    good = EachRow(int)
+    server = serve(lambda m: failure if {0, 37} & set(rows_in(m).values()) else good(m))
+    expected = [None if n in (0, 37) else n for n in range(100)]
+    assert value_of(open_repl(), "llm_map(list(range(100)), 'copy', int)") == expected
+    assert server.calls < 32
+
+
+def test_a_request_that_is_rejected_whatever_its_rows_is_not_split_to_the_end(serve, open_repl):
+    server = serve(lambda messages: HttpFailure(400, "temperature is not supported"))
+    result = open_repl().run("llm_map(list(range(200)), 'copy', int).count(None)")
+    assert "200 of 200 items failed" in result.output
+    assert server.calls == 2 + 3
+
+
+def test_labels_may_carry_their_meanings(open_repl, scripted, value_of):
+    model = scripted(sub=lambda prompt: "1: num\n2: LOC")
+    labels = {"NUM": "number", "LOC": "a city or a country", "type": "a kind of thing"}
+    assert value_of(open_repl(model=model), f"llm_map(['a', 'b'], 'pick', {labels})") == [
+        "NUM",
+        "LOC",
+    ]
+    assert "LOC: a city or a country" in model.subs[0]
+    assert cell_schema({"city": "string", "year": "integer"}).json["type"] == "object"
+
+
+def test_votes_take_the_majority_and_name_the_disputed_rows(open_repl):
+    opinions = {"sure": iter("aaa"), "split": iter("bab"), "tied": iter("abc")}
+    repl = open_repl(model=EachRow(lambda row: next(opinions[row])))
+    repl.run("rows = pd.Series(['sure', 'split', 'tied', 'sure'], index=[5, 6, 7, 8])")
+    output = repl.run("llm_map(rows, 'pick', list('abc'), votes=3).tolist()").output
+    assert "['a', 'b', None, 'a']" in output
+    assert "9 sent, 0 cached, 3 merged" in output
+    assert "2 of 4 rows were disputed: 6 ['b', 'a', 'b']; 7 ['a', 'b', 'c']" in output
+    assert repl.run("llm_map(rows, 'pick', list('abc'), sample=2)").usage.calls == 0
 
 
 def test_a_rows_text_cannot_leave_its_line(open_repl, value_of):

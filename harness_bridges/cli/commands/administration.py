@@ -43,6 +43,12 @@ def restore_command(args: Namespace) -> None:
 
 def _doctor_options(parser: ArgumentParser) -> None:
     parser.add_argument("--repair", action="store_true", help="rebuild the indexes first")
+    parser.add_argument(
+        "--model",
+        dest="checked_model",
+        metavar="NAME",
+        help="also make one small call to this model, and report on it",
+    )
 
 
 @command(_doctor_options)
@@ -61,9 +67,16 @@ def doctor_command(args: Namespace) -> int:
         lines.append(f"  sound; memories of the user {settings.user!r}: {store['memories']:,}")
     elif not args.repair:
         lines.append("  `rlm-memory doctor --repair` rebuilds the indexes, and finishes a purge")
-    lines.append(f"Model: {settings.model or 'none, so sub-calls and `ask` are off'}")
-    data = {"ok": ok, "sandbox": asdict(sandbox), "store": store, "model": settings.model}
-    emit(args, data, "\n".join(lines))
+    data = {"sandbox": asdict(sandbox), "store": store, "model": settings.model}
+    if args.checked_model:
+        from rlm_memory.subcalls.model_check import check_model
+
+        check = check_model(settings, args.checked_model)
+        lines += [f"Model: {check.name}", *(f"  {line}" for line in check.lines())]
+        ok, data["model_check"] = ok and not check.error, asdict(check)
+    else:
+        lines.append(f"Model: {settings.model or 'none, so sub-calls and `ask` are off'}")
+    emit(args, {"ok": ok, **data}, "\n".join(lines))
     return 0 if ok else 1
 
 
