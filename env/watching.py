@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlm_memory.env.importing.front_matter import UNREAD
 from rlm_memory.env.importing.items import Record
 from rlm_memory.env.importing.reading import Options
 from rlm_memory.env.importing.sources import Source, folder_sources
@@ -166,11 +167,14 @@ class _Mirror:
 
     def read(self, source: Source, stamp: str) -> None:
         path, report, local_ids = source.label, ImportSummary(), dict[str, str]()
-        entries = self._own(Checker(Options(), self._user, self._store.clock(), report), source)
+        checker = Checker(Options(), self._user, self._store.clock(), report)
+        entries = self._own(checker, source)
         present: set[str] = set()
         more = True
         while more:
             batch = list(islice(entries, _BATCH))
+            if batch and self._is_mid_edit(path, batch[0]):
+                break
             more = len(batch) == _BATCH
             with self._store.transaction("watch", path, self._batch) as writer:
                 for entry in batch:
@@ -181,7 +185,7 @@ class _Mirror:
                 if not more:
                     transfer.settle_links(writer.connection, self._user, self._batch, local_ids)
                     # An entry that cannot be read just now has not been deleted.
-                    self._compare(writer, path, present, whole=not (report.bad or report.warnings))
+                    self._compare(writer, path, present, whole=not (report.bad or checker.cut_off))
                     imports.set_stamp(writer.connection, self._user, path, stamp)
         self._summary.problems += report.problem_lines() + report.warnings
 
@@ -207,6 +211,14 @@ class _Mirror:
                 f"{source.name}: left out {strangers:,} of other users' records; import takes them"
             )
 
+    def _is_mid_edit(self, path: str, entry: Entry) -> bool:
+        """A slip in front matter that was sound must not cost a note its fields."""
+        if not (isinstance(entry.what, Record) and UNREAD in entry.what.fields.get("metadata", {})):
+            return False
+        with self._store.db.reading() as connection:
+            ids = imports.present_in(connection, self._user, path)
+        return any(UNREAD not in memory.metadata for memory in self._store.recall(id=ids))
+
     def _count(self, outcome: str | None) -> None:
         self._summary.added += outcome == "added"
         self._summary.updated += outcome == "updated"
@@ -227,7 +239,7 @@ class _Mirror:
         if outcome == "known" and memory.status == "current":
             given = {name: fields[name] for name in _FOLLOWED if name in fields}
             # A note with a key may have gone back to the words of an earlier version.
-            content = fields["content"] if "key" in fields else None
+            content = fields["content"] if "key" in fields or _was_renamed(memory, record) else None
             updated = writer.update(memory.id, content, **given)
             self._summary.updated += updated.version > memory.version
         return memory
@@ -256,6 +268,12 @@ class _Mirror:
             return writer.supersede(id, by=successor).version
         writer.forget(id)
         return stored.memory.version + 1
+
+
+def _was_renamed(memory: Memory, record: Record) -> bool:
+    """Whether the memory is led by the name that its file used to have."""
+    name = Path(memory.source or "").stem
+    return memory.source != record.fields.get("source") and memory.content.startswith(f"{name}\n\n")
 
 
 def _files(store: "Store", summary: ScanSummary) -> tuple[dict[str, Source], list[Path]]:

@@ -18,6 +18,8 @@ from rlm_memory.env.importing.formats import (
     claude_code,
     clawvault,
     codex,
+    knowledge_graph,
+    logseq,
     markdown,
     mem0,
     messages,
@@ -26,9 +28,10 @@ from rlm_memory.env.importing.formats import (
     plain,
     rows,
     table,
+    whatsapp,
 )
-from rlm_memory.env.importing.formats.markdown import split_front_matter
-from rlm_memory.env.importing.items import Item, Problem, UnrecognisedError
+from rlm_memory.env.importing.front_matter import UNREAD, FrontMatterError, split_front_matter
+from rlm_memory.env.importing.items import Item, Notice, Problem, UnrecognisedError
 from rlm_memory.env.importing.json_values import Value
 from rlm_memory.env.importing.reading import Options, Reading
 from rlm_memory.env.importing.shapes import as_dict, as_list
@@ -43,6 +46,7 @@ _JSON_FORMATS: dict[str, tuple[Callable[[dict[str, Any]], bool], _JsonReader]] =
     "codex": (codex.matches, codex.read),
     "openclaw": (openclaw.matches, openclaw.read),
     "mem0": (mem0.matches, mem0.read),
+    "mcp-memory": (knowledge_graph.matches, knowledge_graph.read),
 }
 _SUFFIXES = {".md": "markdown", ".markdown": "markdown", ".csv": "csv", ".tsv": "tsv"}
 _SUFFIXES |= {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -94,23 +98,43 @@ class FileReader:
             yield from self._markdown(reading)
         elif self.format == "text":
             yield from plain.read_text(reading)
+        elif self.format == "whatsapp":
+            yield from whatsapp.read(reading)
         elif self.format in ("csv", "tsv"):
             yield from table.read(reading, head)
         else:
             yield from self._json(reading, head)
 
     def _markdown(self, reading: Reading) -> Iterator[Item]:
-        front, body, line = split_front_matter(reading.whole_text())
+        text, notices = reading.whole_text(), []
+        if not reading.source.named and markdown.is_template(text):
+            raise UnrecognisedError("a template")
+        try:
+            front, body, line = split_front_matter(text)
+        except FrontMatterError as error:
+            if f"\n{ENVELOPE}:" in text:
+                raise  # Our own export holds ids and times there, which text would lose.
+            front, body, line = None, text, 1
+            notices.append(Notice(f"{error}; it was read as text"))
         if front and ENVELOPE in front:
             return markdown.read_own_export(front, body, line)
         note = markdown.Note.of(reading, front, body, line)
-        if plain.is_workspace_note(reading.source.path):
+        if notices:
+            note.fields["metadata"] = {UNREAD: True}
+        return chain(notices, note.notices, self._note(note))
+
+    def _note(self, note: markdown.Note) -> Iterator[Item]:
+        source = note.reading.source
+        if plain.is_workspace_note(source.path):
             self.format = "openclaw"
             return plain.read_workspace(note)
-        if inside := reading.source.vault_path:
+        if inside := source.vault_path:
             self.format = "clawvault"
             return clawvault.read_note(note, inside)
-        return markdown.read(note)
+        if logseq.matches(note):
+            self.format = "logseq"
+            return logseq.read(note)
+        return markdown.read_named(note)
 
     def _json(self, reading: Reading, head: str) -> Iterator[Item]:
         lined = json_values.is_json_lines(head) or (self.format == "jsonl" and _opens_a_line(head))
@@ -147,6 +171,8 @@ def _family(head: str, reading: Reading) -> str:
         return "jsonl" if by_suffix == "jsonl" or json_values.is_json_lines(head) else "json"
     if by_suffix:
         return by_suffix
+    if whatsapp.matches(head):
+        return "whatsapp"
     if json_values.is_json_lines(head) and reading.source.path.suffix.lower() != ".txt":
         return "jsonl"
     header = table.find_header(head, Columns(reading.options.columns, reading.dates))
@@ -174,7 +200,7 @@ def _unwrapped(values: Iterable[Value], reading: Reading) -> Iterator[Value]:
     columns = Columns(reading.options.columns, reading.dates, {})
     for value in values:
         data = as_dict(value.data)
-        if "content" in data:
+        if "content" in data or "memory_files" in data:
             yield value
             continue
         lists = [name for name in _WRAPPERS if isinstance(data.get(name), list)]

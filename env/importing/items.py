@@ -28,6 +28,8 @@ class Record:
     fields: dict[str, Any]
     in_sequence: bool = False
     """It takes the next place in its session, although its type is not a turn's."""
+    file_name: str = ""
+    """The name that leads its content. Its origin leaves that out, as files are renamed."""
 
 
 @dataclass(slots=True)
@@ -65,6 +67,13 @@ class Problem:
 
 
 @dataclass(slots=True)
+class Notice:
+    """Something that was read in a lesser way, and that the user may want to mend."""
+
+    message: str
+
+
+@dataclass(slots=True)
 class LeftOut:
     """Something that is not a memory, such as a hidden system message. The summary counts these."""
 
@@ -72,7 +81,7 @@ class LeftOut:
     count: int = 1
 
 
-Item = Record | Called | Exported | SessionFacts | Problem | LeftOut
+Item = Record | Called | Exported | SessionFacts | Problem | Notice | LeftOut
 
 
 class UnrecognisedError(InputError):

@@ -20,6 +20,8 @@ FORMATS = (
     "codex",
     "openclaw",
     "mem0",
+    "mcp-memory",
+    "whatsapp",
     "messages",
     "json",
     "jsonl",

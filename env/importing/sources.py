@@ -1,5 +1,6 @@
 """The files behind the paths that the user gave: plain, in folders, in zips, or piped in."""
 
+import json
 import os
 import re
 import shutil
@@ -7,7 +8,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -16,6 +17,7 @@ from typing import IO, TextIO
 
 from rlm_memory.decoding import NotTextError, open_text
 from rlm_memory.env.importing import items
+from rlm_memory.env.importing.shapes import as_dict, as_text
 from rlm_memory.errors import InputError
 
 _VAULT_MARKER = ".clawvault.json"
@@ -27,6 +29,7 @@ _CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json")
 _ACCOUNT_FILES = {
     "user.json",
     "users.json",
+    "login_history.json",
     "user_settings.json",
     "message_feedback.json",
     "model_comparisons.json",
@@ -38,6 +41,19 @@ _SESSION_SIDE_FILE = re.compile(r"sessions\.json|.*\.(trajectory|checkpoint)[.-]
 _VAULT_FURNITURE = re.compile(r"templates/.*|README\.md|inbox/welcome\.md|(.*/)?graph-index\.json")
 _VAULT_STATE = re.compile(r"\.clawvault/(facts\.jsonl|last-checkpoint\.json|checkpoints/.*\.json)")
 
+_TEMPLATES = re.compile(r"[\d\W_]*templates?", re.IGNORECASE)
+# Where Obsidian and its Templater plugin keep the name of their folder of templates.
+_TEMPLATE_SETTINGS = {
+    ".obsidian/templates.json": "folder",
+    ".obsidian/plugins/templater-obsidian/data.json": "templates_folder",
+}
+_JOURNAL = re.compile(r"\d{4}_\d\d_\d\d\.md")
+
+_EXPORTED = re.compile(
+    r"(.*/)?(conversations(-\d+)?|memories|projects|(conversations|memories|projects)/[^/]+)\.json"
+    r"|_chat\.txt|[^/]*WhatsApp[^/]*\.txt"
+)
+_A_ZIP = "a zip, which is read if you name it"
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 
 
@@ -54,6 +70,10 @@ class Source:
     """The user named this very file, so it must be readable."""
     vault_path: PurePosixPath | None = None
     """Its path inside a ClawVault vault."""
+    in_outline: bool = False
+    """It is a page or a journal of a Logseq graph."""
+    block_texts: dict[str, str] = field(default_factory=dict, repr=False)
+    """Shared with its neighbours: the words of the graph's blocks by id, once they are needed."""
     neighbours: Mapping[PurePosixPath, "Source"] = field(default_factory=dict, repr=False)
     """The files found along with it, by path."""
     passed_over: str | None = None
@@ -88,10 +108,12 @@ def find_sources(given: str | os.PathLike[str], home: Path, stack: ExitStack) ->
     elif not name or not path.exists():
         raise InputError(f"{name or repr(name)}: no such file or folder")
     elif path.is_dir():
-        return folder_sources(path, home)
+        found = folder_sources(path, home)
+        return [each for source in found for each in _export_members(source, stack) or [source]]
     elif path.is_file():
         source = _file(path)
         source.vault_path = _vault_path(path.absolute())
+        source.in_outline = _is_journal(source.path)
     else:
         source = _piped(name, stack.enter_context(path.open("rb")), stack)
     source.named = True
@@ -113,7 +135,34 @@ def folder_sources(folder: Path, home: Path) -> list[Source]:
                 if path.is_symlink() and not path.resolve().is_relative_to(root):
                     sources[-1].passed_over = "a link that leaves the folder"
     above = [each for each in root.parents if os.path.isfile(each / _VAULT_MARKER)]
-    return _laid_out(sources, [PurePosixPath(each / _VAULT_MARKER) for each in above])
+    start = PurePosixPath(os.path.abspath(folder))
+    markers = [PurePosixPath(each / _VAULT_MARKER) for each in above]
+    return _laid_out(sources, start, markers, list(_template_folders(start)))
+
+
+def _template_folders(vault: PurePosixPath) -> Iterator[PurePosixPath]:
+    for name, setting in _TEMPLATE_SETTINGS.items():
+        with suppress(OSError, ValueError):
+            chosen = as_dict(json.loads(Path(vault, name).read_bytes())).get(setting)
+            if inside := as_text(chosen).strip("/"):
+                yield vault / inside
+
+
+def _is_journal(path: PurePosixPath) -> bool:
+    return path.parent.name == "journals" and bool(_JOURNAL.fullmatch(path.name))
+
+
+def _export_members(source: Source, stack: ExitStack) -> list[Source]:
+    """The files of a zip in a folder, if it is a chat's export. Others may hold anything at all."""
+    if source.passed_over != _A_ZIP:
+        return []
+    try:
+        with source.open() as raw, zipfile.ZipFile(raw) as archive:
+            is_export = any(map(_EXPORTED.fullmatch, archive.namelist()))
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
+        source.passed_over = "a damaged or unfinished zip"
+        return []
+    return _zip_sources(source, stack) if is_export else []
 
 
 def _is_searched(folder: str) -> bool:
@@ -124,15 +173,36 @@ def _is_searched(folder: str) -> bool:
 class _Layout:
     """Recognises vaults, exports and workspaces in a folder, to pass over their other files."""
 
-    def __init__(self, paths: Sequence[PurePosixPath]) -> None:
+    def __init__(
+        self, paths: Sequence[PurePosixPath], root: PurePosixPath, templates: list[PurePosixPath]
+    ) -> None:
+        self._root, self._templates = root, templates
+        self._graphs = {
+            path.parent.parent
+            for path in paths
+            if _is_journal(path) or path.parts[-2:] == ("logseq", "config.edn")
+        }
         self._vaults = {path.parent for path in paths if path.name == _VAULT_MARKER}
         self._exports = {path.parent for path in paths if _CONVERSATIONS.fullmatch(path.name)}
+        self._exports |= {path.parent for path in paths if path.name == "login_history.json"}
         self._workspaces = {path.parent for path in paths if path.name in ("MEMORY.md", "SOUL.md")}
         self._workspaces |= {path.parent.parent for path in paths if path.parent.name == "memory"}
 
     def vault_path(self, path: PurePosixPath) -> PurePosixPath | None:
         vaults = (each for each in path.parents if each in self._vaults) if self._vaults else ()
         return next((path.relative_to(vault) for vault in vaults), None)
+
+    def in_outline(self, path: PurePosixPath) -> bool:
+        return self._part_of_graph(path)[:1] in (("journals",), ("pages",))
+
+    def _part_of_graph(self, path: PurePosixPath) -> tuple[str, ...]:
+        graphs = (each for each in path.parents if each in self._graphs) if self._graphs else ()
+        return next((path.relative_to(graph).parts for graph in graphs), ())
+
+    def _is_template(self, path: PurePosixPath) -> bool:
+        folders = path.parts[len(self._root.parts) : -1]
+        named = any(map(_TEMPLATES.fullmatch, folders))
+        return path.suffix == ".md" and (named or any(map(path.is_relative_to, self._templates)))
 
     def reason_to_pass(self, path: PurePosixPath) -> str | None:
         if inside := self.vault_path(path):
@@ -146,6 +216,14 @@ class _Layout:
             return None
         if "tool-results" in path.parts[-2:-1]:
             return "a tool's long output, of which the transcript has the start"
+        if path.suffix.lower() == ".zip":
+            return _A_ZIP
+        if self._is_template(path):
+            return "a template"
+        if path.name.endswith(".excalidraw.md"):
+            return "a drawing"
+        if self._part_of_graph(path)[:1] == ("logseq",):
+            return "Logseq's settings and backups"
         if not _READABLE.search(path.name):
             return "not Markdown, text, JSON or CSV"
         if path.parent in self._exports and path.name in _ACCOUNT_FILES:
@@ -161,11 +239,18 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _laid_out(sources: list[Source], markers: list[PurePosixPath]) -> list[Source]:
-    layout = _Layout([*markers, *(source.path for source in sources)])
+def _laid_out(
+    sources: list[Source],
+    root: PurePosixPath,
+    markers: list[PurePosixPath],
+    templates: list[PurePosixPath],
+) -> list[Source]:
+    layout = _Layout([*markers, *(source.path for source in sources)], root, templates)
+    block_texts: dict[str, str] = {}
     by_path = {source.path: source for source in sources}
     for source in sources:
-        source.neighbours = by_path
+        source.neighbours, source.block_texts = by_path, block_texts
+        source.in_outline = layout.in_outline(source.path)
         source.vault_path = layout.vault_path(source.path)
         source.passed_over = source.passed_over or layout.reason_to_pass(source.path)
     return sorted(sources, key=_reading_order)
@@ -225,7 +310,7 @@ def _zip_sources(source: Source, stack: ExitStack) -> list[Source]:
         for member in members
         if all(map(_is_searched, PurePosixPath(member.filename).parts[:-1]))
     ]
-    sources = _laid_out(sources, [])
+    sources = _laid_out(sources, source.path, [], [])
     _check_expansion(source, sum(each.size for each in sources if not each.passed_over))
     return sources
 

@@ -1,7 +1,7 @@
 """Checks a file's items and reports the bad ones, and stores each good one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -13,10 +13,12 @@ from rlm_memory.env.importing.items import (
     Exported,
     Item,
     LeftOut,
+    Notice,
     Problem,
     Record,
     SessionFacts,
     UnrecognisedError,
+    digest,
 )
 from rlm_memory.env.importing.reading import Options
 from rlm_memory.env.importing.shapes import as_name, present
@@ -42,6 +44,10 @@ class Checker:
     user: str
     now: datetime
     summary: ImportSummary
+    cut_off: set[str] = field(default_factory=set)
+    """The files that stop in the middle of a record."""
+    _first_names: dict[str, str] = field(default_factory=dict)
+    """By origin. "Loved it" is one note in Dune.md and another in Emma.md."""
 
     def entries(self, source: Source) -> Iterator[Entry]:
         if source.passed_over:
@@ -66,6 +72,7 @@ class Checker:
         elif cut and source.named and not count:
             self.summary.reject(_placed(source, cut.line, cut.message))
         elif cut:
+            self.cut_off.add(source.name)
             message = f"{cut.message}; what comes before it was read"
             self.summary.warnings.append(_placed(source, cut.line, message))
 
@@ -76,6 +83,9 @@ class Checker:
         if isinstance(item, Called):
             item.fields = present(project=self.options.project) | item.fields
             return Entry(item, item.fields.pop("user_id", None))
+        if isinstance(item, Notice):
+            self.summary.warnings.append(f"{source.name}: {item.message}")
+            return None
         if isinstance(item, SessionFacts):
             return _session(item)
         if isinstance(item, Problem):
@@ -85,6 +95,10 @@ class Checker:
             if isinstance(item, Exported):
                 owner = as_name(item.data.get("user_id")) or None
                 return Entry(own_export.checked(item.data, self.user, self.now), owner)
+            if name := item.file_name:
+                origin = item.fields["origin"]
+                if self._first_names.setdefault(origin, name) != name:
+                    item.fields["origin"] = f"{origin}:{digest(name)}"
             item.fields = checked_fields(self._with_defaults(item.fields))
             if "content" not in item.fields:
                 raise InputError("content is missing")

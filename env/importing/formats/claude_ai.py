@@ -1,4 +1,4 @@
-"""Claude.ai's export: `conversations.json`, and `memories.json` and `projects.json` beside it."""
+"""Claude.ai's export: its conversations, its saved memories and its projects."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -30,7 +30,7 @@ _SOURCE = "claude-ai"
 
 
 def matches(data: dict[str, Any]) -> bool:
-    return "chat_messages" in data or "conversations_memory" in data or _is_project(data)
+    return "chat_messages" in data or _is_memory(data) or _is_project(data)
 
 
 def read(values: Iterable[Value], reading: Reading) -> Iterator[Item]:
@@ -38,12 +38,17 @@ def read(values: Iterable[Value], reading: Reading) -> Iterator[Item]:
         data = as_dict(value.data)
         if "chat_messages" in data and isinstance(data["chat_messages"], list | None):
             yield from _conversation(data, value.line)
-        elif "conversations_memory" in data:
+        elif _is_memory(data):
             yield from (Record(value.line, record) for record in _memories(data))
         elif _is_project(data):
             yield from (Record(value.line, record) for record in _project(data))
         else:
             yield Problem(value.line, f"conversation {number} has no list of `chat_messages`")
+
+
+def _is_memory(data: dict[str, Any]) -> bool:
+    files = "memory_files" in data and isinstance(data["memory_files"], list | None)
+    return files or "conversations_memory" in data or "project_memories" in data
 
 
 def _is_project(data: dict[str, Any]) -> bool:
@@ -101,9 +106,18 @@ def _message(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _memories(data: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    texts = {"": data["conversations_memory"], **as_dict(data.get("project_memories"))}
+    texts = {"": data.get("conversations_memory"), **as_dict(data.get("project_memories"))}
     for project, text in texts.items():
         yield from _fact(block_text(text), tags=["saved-memory"], metadata=present(project=project))
+    for file in map(as_dict, as_list(data.get("memory_files"))):
+        # Its name is its subject, as in /people/ada.md, and its lines may never repeat that.
+        path, text = as_text(file.get("path")), block_text(file.get("content")).strip()
+        yield from _fact(
+            text and f"{path.strip('/').removesuffix('.md')}\n\n{text}",
+            tags=["saved-memory"],
+            created_at=as_time(file.get("updated_at")),
+            metadata=present(path=path),
+        )
 
 
 def _project(data: dict[str, Any]) -> Iterator[dict[str, Any]]:

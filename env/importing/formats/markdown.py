@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import groupby
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
-import yaml
-
 from rlm_memory.env.exporting import ENVELOPE, TURN_MARK, VERSION
-from rlm_memory.env.importing import items
-from rlm_memory.env.importing.columns import Columns
-from rlm_memory.env.importing.items import Item, Problem, Record, SessionFacts, digest
+from rlm_memory.env.importing.front_matter import fields_of
+from rlm_memory.env.importing.items import Item, Notice, Problem, Record, SessionFacts, digest
 from rlm_memory.env.importing.reading import Reading
 from rlm_memory.env.importing.shapes import as_name, as_text, present
 from rlm_memory.env.kinds import OBSERVATION
@@ -25,26 +23,18 @@ from rlm_memory.env.observation_lines import (
 )
 from rlm_memory.errors import InputError
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_OPENING = re.compile(r"\s*?^---[ \t]*\n(?=(?:[ \t]*\n|#.*\n)*(?:[^\s:#][^:\n]*:\s|---))", re.M)
-_CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*(\n|\Z)", re.MULTILINE)
-# `title: Plan: phase 2` and `tags: #a #b` are not YAML, but people type them and mean the obvious.
-_UNQUOTED = re.compile(r"^([\w-]+): +([^\s\"'\[{|>&*!].*: .*|[@`].*)$", re.MULTILINE)
-_HASH_TAGS = re.compile(r"^(tags?): +(#\w[^\n']*)$", re.MULTILINE)
-_MOST_ALIASES = 12
-
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 _RULE = re.compile(r" {0,3}([-*_])\1\1+\s*")
 BULLET = re.compile(r"(?:[-*+•]|\d{1,3}[.)])[ \t]+")
 _OBSERVATION = re.compile(r"\[[\w-]+\|c=|[🔴🟡🟢]")
 
-_ALIASES = {
-    "type": "memory_type",
-    "created_at": "created date timestamp",
-    "tags": "tag keywords",
-}
-_DAY = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
+_DAY = re.compile(r"(?<!\d)(\d{4})[-_](\d\d)[-_](\d\d)(?!\d)")
+# Names that say nothing of a note: dates, numbers, hashes, and those that programs give.
+_NO_TITLE = re.compile(
+    r"[\d\W_]*|[a-z]\d*|[0-9a-f-]{16,}|(index|readme|notes?|untitled|standard input)[\d\W_]*", re.I
+)
+_PLACEHOLDER = re.compile(r"\{\{ ?(date|time|title)\b[^{}\n]{0,80}\}\}|<%[^%]{0,500}%>")
 _LONGEST_NOTE = 20_000
 _SPOKEN = re.compile(r"(user|assistant): +(\S.*)", re.DOTALL)
 
@@ -67,15 +57,24 @@ class Note:
     has_front_matter: bool
     lines: list[str]
     first_line: int
+    properties: dict[str, Any]
+    """The front matter as it was written."""
+    notices: list[Notice]
 
     @classmethod
     def of(cls, reading: Reading, front: dict[str, Any] | None, body: str, line: int) -> "Note":
-        fields = Columns({}, reading.dates, _ALIASES).fields(front or {})
+        fields, causes = fields_of(front, reading.dates) if front else ({}, [])
         # The file is the source and its body the content, whatever the front matter says.
         for name in ("source", "content") if body.strip() else ("source",):
             if name in fields:
                 fields.setdefault("metadata", {})[name] = fields.pop(name)
-        return cls(reading, fields, front is not None, body.split("\n"), line)
+        notices = list(map(Notice, causes))
+        return cls(reading, fields, front is not None, body.split("\n"), line, front or {}, notices)
+
+    def title(self) -> str:
+        """The file's name, if it is one that a person gave."""
+        name = PurePosixPath(self.reading.label).stem
+        return "" if _NO_TITLE.fullmatch(name) or name.startswith(".") else name
 
     def text(self, blocks: Sequence[MarkdownBlock]) -> str:
         lines = self.lines[blocks[0].first : blocks[-1].end]
@@ -87,7 +86,7 @@ class Note:
         for text in (*reversed(headings), path.name, "-".join(path.parts[-3:])):
             if found := _DAY.search(text):
                 try:
-                    return date.fromisoformat(found[0])
+                    return date(*map(int, found.groups()))
                 except ValueError:
                     continue
         return None
@@ -145,6 +144,36 @@ def read(note: Note, *, circles: bool = False) -> Iterator[Item]:
         yield note.record(section[-1], note.text(section), id=None, key=None)
 
 
+def read_named(note: Note) -> Iterator[Item]:
+    """In Obsidian and its like a file's name is the note's title, so search must see it."""
+    title = "" if note.fields.get("metadata", {}).get("title") else note.title()
+    name = " ".join(re.split(r"[\W_]+", title.casefold())).strip()
+    body = " ".join(re.split(r"[\W_]+", "\n".join(note.lines).casefold()))
+    lacking, empty = bool(title) and f" {name} " not in f" {body} ", True
+    for item in read(note):
+        empty = False
+        if lacking and isinstance(item, Record) and item.fields["origin"].startswith("note:"):
+            item.fields["content"] = f"{title}\n\n{item.fields['content']}"
+            item.file_name, lacking = title, False
+        yield item
+    said = [f"{key}: {_in_words(value)}" for key, value in note.properties.items() if value]
+    if empty and said:
+        yield note.record(None, f"{title}\n\n{chr(10).join(said)}".strip())
+
+
+def is_template(text: str) -> bool:
+    """Whether it has placeholders, and says nothing but headings and labels."""
+    if len(text) > _LONGEST_NOTE or not _PLACEHOLDER.search(text):
+        return False
+    body = re.sub(r"(?s)\A\s*---\n.*?\n---", "", text)
+    lines = (line for line in body.split("\n") if not _PLACEHOLDER.search(line))
+    return not any(re.search(r"\w", line) and not re.match(r"#|.*:\W*$", line) for line in lines)
+
+
+def _in_words(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def read_own_export(front: dict[str, Any], body: str, line: int) -> Iterator[Item]:
     """A note or a session of a vault that `export` wrote."""
     if front.pop(ENVELOPE) != VERSION:
@@ -168,26 +197,10 @@ def read_own_export(front: dict[str, Any], body: str, line: int) -> Iterator[Ite
         yield SessionFacts(session, title or None, parent or None)
 
 
-def split_front_matter(text: str) -> tuple[dict[str, Any] | None, str, int]:
-    """The front matter if there is any, the body, and the line on which the body starts."""
-    opening = _OPENING.match(text)
-    closing = opening and _CLOSING.search(text, opening.end())
-    if not opening or not closing:
-        return None, text, 1
-    block = text[opening.end() : closing.start()]
-    if len(block) > items.LARGEST_FRONT_MATTER:
-        raise InputError(f"front matter over {items.LARGEST_FRONT_MATTER:,} characters")
-    data = _parse(_HASH_TAGS.sub(r"\1: '\2'", block))
-    if not isinstance(data, dict | None):
-        return None, text, 1
-    fields = {str(name): value for name, value in (data or {}).items()}
-    return fields, text[closing.end() :], text.count("\n", 0, closing.end()) + 1
-
-
 def blocks_of(lines: list[str]) -> list[MarkdownBlock]:
     blocks: list[MarkdownBlock] = []
     trail: dict[int, str] = {}
-    for first, end in _units(lines):
+    for first, end in units(lines):
         line, last = lines[first], blocks[-1] if blocks else None
         if heading := _HEADING.fullmatch(line):
             level = len(heading[1])
@@ -203,42 +216,12 @@ def blocks_of(lines: list[str]) -> list[MarkdownBlock]:
     return blocks
 
 
-def _parse(block: str) -> object:
-    try:
-        try:
-            return _load(block)
-        except yaml.YAMLError:
-            return _load(_UNQUOTED.sub(_quoted, block.expandtabs(2)))
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f" on line {mark.line + 2}" if mark else ""
-        cause = getattr(error, "problem", None) or error
-        raise InputError(f"the front matter is not valid YAML{place}: {cause}") from None
-
-
-def _quoted(found: re.Match[str]) -> str:
-    value = found[2].rstrip().replace("'", "''")
-    return f"{found[1]}: '{value}'"
-
-
-def _load(block: str) -> object:
-    """Aliases multiply and nesting recurses in C, so both are counted before anything is built."""
-    depth = aliases = 0
-    for event in yaml.parse(block, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
-        if depth > items.DEEPEST_FRONT_MATTER or aliases > _MOST_ALIASES:
-            raise ValueError(f"over {items.DEEPEST_FRONT_MATTER} levels or {_MOST_ALIASES} aliases")
-    return yaml.load(block, _LOADER)
-
-
 def _continues(line: str, adjacent: bool) -> bool:
     """Indented lines and code belong with the words that lead up to them."""
     return adjacent or line[0] in " \t" or bool(_FENCE.match(line))
 
 
-def _units(lines: list[str]) -> Iterator[tuple[int, int]]:
+def units(lines: list[str]) -> Iterator[tuple[int, int]]:
     """Each line that says something, and each fence as a whole."""
     index = 0
     while index < len(lines):

@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 import pytest
 
 from rlm_memory.env.importing.run import import_paths
-from rlm_memory.errors import InputError
 
 
 def test_front_matter_gives_a_notes_fields(load):
@@ -33,9 +32,10 @@ def test_a_rule_at_the_top_is_not_front_matter(load):
     "front",
     ["tags: [a", "a: &a [x]\nb: [" + "*a, " * 50 + "]", "a: " + "[" * 50_000, "date: 2025-13-45"],
 )
-def test_bad_front_matter_is_reported_with_its_file(load, front):
-    with pytest.raises(InputError, match=r"a\.md: the front matter is not valid YAML"):
-        load("a.md", f"---\n{front}\n---\nBody\n")
+def test_a_note_with_bad_front_matter_is_imported_as_text_with_a_warning(store, write, front):
+    summary = import_paths(store, write("a.md", f"---\n{front}\n---\nBody\n"))
+    assert "a.md: the front matter is not valid YAML" in summary.warnings[0]
+    assert [each.content for each in store.recall()] == [f"{front}\n---\nBody"]
 
 
 def test_text_is_one_memory_a_paragraph_in_order(load, store):

@@ -88,6 +88,20 @@ def test_a_broken_file_a_missing_folder_and_unwatching_retire_nothing(store, fol
     assert scanned(store) == ["Tea"]
 
 
+def test_a_note_that_never_had_sound_front_matter_is_followed_as_text(store, folder):
+    for drink in ("Tea", "Rum"):
+        (folder / "a.md").write_text(f"---\ntags: [a\n---\n{drink}")
+        assert scanned(store) == [f"tags: [a\n---\n{drink}"]
+
+
+def test_a_renamed_note_takes_its_new_name(store, folder):
+    (folder / "Breakfast.md").write_text("Tea")
+    assert scanned(store) == ["Breakfast\n\nTea"]
+    (folder / "Breakfast.md").rename(folder / "Supper.md")
+    assert scanned(store) == ["Supper\n\nTea"]
+    assert store.count(status=["current", "superseded", "forgotten"]) == 1
+
+
 def test_files_are_left_alone_and_settled_ones_are_not_read_again(store, folder):
     (note := folder / "a.md").write_text("Tea")
     os.utime(note, (1e9, 1e9))
