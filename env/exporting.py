@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import yaml
 
-from rlm_memory.env.sql import actions, administration, transfer, versions
+from rlm_memory.env.sql import actions, administration, projects, transfer, versions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.files import replacing
@@ -152,6 +152,9 @@ def _write_json_lines(selection: _Selection, stream: TextIO) -> int:
         "sessions": transfer.saved_sessions(selection.connection, selection.user),
         "origins": transfer.unimplied_origins(
             selection.connection, selection.user, selection.forgotten
+        ),
+        "projects": (
+            name._asdict() for name in projects.select(selection.connection, selection.user)
         ),
         "actions": (
             call.to_dict() for call in actions.select(selection.connection, selection.user)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from rlm_memory.env.repositories import Marks, Repository, git_root
 from rlm_memory.env.sql import projects
+from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.projects import ProjectName
 from rlm_memory.errors import InputError, NotFoundError, StoreError, suggest
 
@@ -145,6 +146,21 @@ def survey(store: "Store") -> None:
         known = {row.name: row for row in projects.select(connection, store.settings.user)}
         _place_all(known, projects.in_use(connection, store.settings.user))
         projects.save(connection, store.settings.user, known.values())
+
+
+def adopt(connection: Connection, user: str, rows: Iterable[ProjectName]) -> None:
+    """Add another store's names, each to the project here that has its name or its remote."""
+    known = {row.name: row for row in projects.select(connection, user)}
+    for row in (row for row in rows if row.name not in known):
+        same = [
+            name
+            for name, here in known.items()
+            if row.project in (name, here.project) or (row.remote and row.remote == here.remote)
+        ]
+        known[row.name] = row
+        for name in same:
+            _join(known, row.name, name)
+    projects.save(connection, user, known.values())
 
 
 def merge(store: "Store", one: str, other: str) -> None:

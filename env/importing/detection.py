@@ -18,6 +18,7 @@ from rlm_memory.env.importing.formats import (
     claude_code,
     clawvault,
     codex,
+    git,
     knowledge_graph,
     logseq,
     markdown,
@@ -85,6 +86,10 @@ class FileReader:
             pass
 
     def _items(self, reading: Reading) -> Iterator[Item]:
+        if reading.source.is_repository:
+            self.format = "git"
+            yield from git.read(reading)
+            return
         if openclaw_database.matches(reading.source):
             self.format = "openclaw"
             yield from openclaw_database.read(reading)
@@ -107,12 +112,13 @@ class FileReader:
 
     def _markdown(self, reading: Reading) -> Iterator[Item]:
         text, notices = reading.whole_text(), []
-        if not reading.source.named and markdown.is_template(text):
+        ours, source = f"\n{ENVELOPE}:" in text, reading.source
+        if not (ours or source.named) and (source.among_templates or markdown.is_template(text)):
             raise UnrecognisedError("a template")
         try:
             front, body, line = split_front_matter(text)
         except FrontMatterError as error:
-            if f"\n{ENVELOPE}:" in text:
+            if ours:
                 raise  # Our own export holds ids and times there, which text would lose.
             front, body, line = None, text, 1
             notices.append(Notice(f"{error}; it was read as text"))

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from rlm_memory.clock import to_utc
-from rlm_memory.env import actions
+from rlm_memory.env import actions, projects
 from rlm_memory.env.exporting import ENVELOPE, VERSION
 from rlm_memory.env.importing.shapes import as_dict
 from rlm_memory.env.records import (
@@ -19,6 +19,7 @@ from rlm_memory.env.records import (
 )
 from rlm_memory.env.sql import changes, links, memories, origins, transfer, versions
 from rlm_memory.env.sql.memories import Stored
+from rlm_memory.env.sql.projects import ProjectName
 from rlm_memory.env.sql.sessions import SESSION_FIELDS
 from rlm_memory.env.writer import Writer, add_record
 from rlm_memory.errors import InputError
@@ -35,6 +36,7 @@ class Archived:
     sessions: list[dict[str, Any]]
     origins: dict[bytes, str]
     calls: list[ToolCall]
+    project_names: list[ProjectName]
 
 
 def checked(line: dict[str, Any], user: str, now: datetime) -> Archived:
@@ -56,12 +58,13 @@ def checked(line: dict[str, Any], user: str, now: datetime) -> Archived:
             [_session(each) for each in extra.get("sessions", [])],
             {bytes.fromhex(h): checked_text("holder", id) for h, id in extra.get("origins", [])},
             [_call(each) for each in extra.get("actions", [])],
+            [_project_name(each) for each in extra.get("projects", [])],
         )
     except InputError:
         raise
     except (TypeError, ValueError, LookupError, AttributeError):
         raise InputError(
-            f"the versions, links, sessions or actions under {ENVELOPE!r} are damaged"
+            f"the versions, links, sessions, actions or projects under {ENVELOPE!r} are damaged"
         ) from None
 
 
@@ -78,6 +81,8 @@ def store(writer: Writer, line: Archived, local_ids: dict[str, str]) -> str | No
         transfer.claim_hashed(
             connection, writer.user, hashed, line.origins[hashed], writer.change()
         )
+    if line.project_names:
+        projects.adopt(connection, writer.user, line.project_names)
     for call in line.calls:
         actions.add(writer, call)
     return outcome
@@ -106,6 +111,13 @@ def _session(fields: dict[str, Any]) -> dict[str, Any]:
         return (checked_metadata if name == "metadata" else checked_text)(name, fields[name])
 
     return {"id": value("id")} | {n: value(n) for n in SESSION_FIELDS if n in fields}
+
+
+def _project_name(fields: dict[str, Any]) -> ProjectName:
+    given = {name: fields.get(name) for name in ProjectName._fields}
+    return ProjectName(
+        **{n: checked_text(n, text) for n, text in given.items() if text is not None}
+    )
 
 
 def _call(fields: dict[str, Any]) -> ToolCall:

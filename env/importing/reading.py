@@ -22,6 +22,7 @@ FORMATS = (
     "mem0",
     "mcp-memory",
     "whatsapp",
+    "git",
     "messages",
     "json",
     "jsonl",

@@ -62,7 +62,9 @@ def import_paths(
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     summary, home = ImportSummary(dry_run=chosen.dry_run), store.settings.home
     with ExitStack() as stack:
-        sources = [source for path in given for source in find_sources(path, home, stack)]
+        sources = [
+            source for path in given for source in find_sources(path, home, stack, chosen.format)
+        ]
         spool = _Spool(stack.enter_context(tempfile.TemporaryFile(dir=home)))
         _read(sources, Checker(chosen, store.settings.user, store.clock(), summary), spool, report)
         if summary.bad and not (chosen.skip_bad and spool.size):
@@ -211,6 +213,7 @@ def _read(sources: list[Source], checker: Checker, spool: _Spool, report: Progre
 
 def _refusal(summary: ImportSummary, good: int) -> str:
     advice = " Pass --skip-bad to import the good records anyway." if good else ""
+    advice += " --format git takes only a repository's commits." * ("git" in summary.formats)
     count = f" ({counted(summary.bad, 'bad record')})" if summary.bad > 1 else ""
     return "\n".join([*summary.problem_lines(), f"Nothing was imported{count}.{advice}"])
 

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from rlm_memory.env.projects import project_of
+from rlm_memory import MemoryStore, Repl
+from rlm_memory.env.projects import enter, project_of
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
 
 FACT = "The staging database listens on port 6543."
@@ -148,3 +149,38 @@ def test_a_folder_given_as_the_project_means_its_project(repository, cli, monkey
     assert cli("add", FACT, "--project", ".", "--json").json()["project"] == str(source.parent)
     assert cli("add", FACT, "--project", "src", "--json").json()["project"] == "src"
     assert len(cli("search", "port", "--project", "..", "--json").json()) == 1
+
+
+def test_an_export_carries_a_project_to_its_clone_on_another_machine(
+    repository, store, knows, tmp_path
+):
+    first = repository("shop", "https://example.com/shop")
+    with MemoryStore(tmp_path / "laptop", user="ada") as laptop:
+        laptop.add(FACT, project=enter(laptop, first))
+        laptop.export(tmp_path / "all.jsonl")
+    shutil.rmtree(first)
+    enter(store, clone := repository("clone", "git@example.com:shop.git"))
+    store.import_paths(tmp_path / "all.jsonl")
+    assert knows(clone)
+
+
+def test_importing_a_repository_brings_its_commits_with_their_paths(repository, store):
+    shop = repository("shop", commit=False)
+    assert store.import_paths(shop).added == 0
+    (shop / "fares.py").write_text("1")
+    (shop / "blå bok.py").write_text("1")
+    git(shop, "add", ".")
+    git(shop, "commit", "-m", "Add fares", "--date", "2025-03-04T09:00:00+01:00")
+    git(shop, "commit", "--allow-empty", "--allow-empty-message", "-m", "", "--date", "2025-03-05")
+    git(shop, "mv", "fares.py", "prices.py")
+    git(shop, "commit", "-m", "Rename\n\nTickets are no fares. password=swordfish")
+    assert [store.import_paths(shop).added for _ in range(2)] == [3, 0]
+    first = store.recall(1, order="oldest", project=str(shop))[0]
+    assert (first.speaker, first.trusted, first.created_at.hour) == ("Ada", False, 8)
+    assert first.metadata["paths"] == ["blå bok.py", "fares.py"]
+    with Repl(store) as repl:
+        shown = repl.run(
+            'last = actions[actions.path.str.endswith("/fares.py", na=False)].iloc[-1]\n'
+            "print(memory_get(last.result_id).content)"
+        )
+    assert shown.output.startswith("Rename\n\nTickets are no fares. password=[redacted]\n")

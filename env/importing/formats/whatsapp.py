@@ -66,7 +66,11 @@ def matches(head: str) -> bool:
     lines = [line for line in head.split("\n") if line.strip()][:50]
     if not (form := _form_of(lines[:3])):
         return False
-    said = (re.match(_SPEAKER, line[at.end() :]) for line in lines if (at := form.match(line.translate(_SPACES))))
+    said = (
+        re.match(_SPEAKER, line[at.end() :])
+        for line in lines
+        if (at := form.match(line.translate(_SPACES)))
+    )
     speakers = [each[1] for each in said if each]
     return bool(speakers) and not any(re.search(_LOG_LEVEL, each) for each in speakers)
 
@@ -106,7 +110,12 @@ def read(reading: Reading) -> Iterator[Item]:
 
 
 def _form_of(lines: list[str]) -> re.Pattern[str] | None:
-    forms = (re.compile(form) for line in lines for form in _STARTS if re.match(form, line.translate(_SPACES)))
+    forms = (
+        re.compile(form)
+        for line in lines
+        for form in _STARTS
+        if re.match(form, line.translate(_SPACES))
+    )
     return next(forms, None)
 
 

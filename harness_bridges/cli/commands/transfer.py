@@ -49,7 +49,8 @@ def import_command(args: Namespace) -> int:
     """Import a history: files, folders or zips, recognised by their content.
 
     Reads ChatGPT and Claude.ai exports, Claude Code transcripts, OpenClaw workspaces and sessions,
-    ClawVault vaults, mem0 dumps, message lists, Markdown, text, JSON, JSON Lines, CSV and TSV.
+    ClawVault and Obsidian vaults, Logseq graphs, git repositories, WhatsApp chats, mem0 dumps, the
+    MCP memory server's file, message lists, Markdown, text, JSON, JSON Lines, CSV and TSV.
     Importing again adds only what is new.
 
       rlm-memory import chatgpt-export.zip ~/.claude/projects notes/
@@ -80,6 +81,10 @@ def _import(store: "MemoryStore", args: Namespace) -> None:
         raise
     finally:
         gc.set_threshold(*thresholds)
+    if summary.id:
+        from rlm_memory.env.projects import survey
+
+        survey(store)
     for line in summary.problem_lines() + summary.warnings:
         _warn(line)
     emit(args, summary.to_dict(), summary.text())
