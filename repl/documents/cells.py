@@ -76,9 +76,17 @@ def _header_row(rows: Sequence[Row]) -> int:
     """The first row that is about as full as most. Titles and notes above it are shorter."""
     widths = [_filled(row) for row in rows[:_HEADER_WITHIN]]
     usual = max(Counter(widths).items(), key=lambda pair: (pair[1], pair[0]))[0]
-    # A header may leave one column unnamed, as pandas does with its index.
-    least = max(min(usual, 2), usual - 1 if usual > 3 or rows[0][0] == "" else usual)
-    return next(place for place, width in enumerate(widths) if width >= least)
+    last = max(_last_filled(row) for row in rows[:_HEADER_WITHIN] if _filled(row) == usual)
+    # A header may leave columns unnamed, as pandas does with its index, but it reaches the last.
+    return next(
+        place
+        for place, (row, width) in enumerate(zip(rows, widths, strict=False))
+        if width >= usual - (usual > 3) or _last_filled(row) >= last
+    )
+
+
+def _last_filled(row: Row) -> int:
+    return max(place for place, cell in enumerate(row) if cell != "")
 
 
 def _is_value(cell: Any) -> bool:

@@ -47,6 +47,11 @@ def check_size(size: int, room: int) -> None:
         raise TooLargeError
 
 
+def check_ratio(unpacked: int, path: Path) -> None:
+    if unpacked > max(_ALWAYS_SAFE, _HIGHEST_RATIO * path.stat().st_size):
+        raise InputError(f"it would unpack to {unpacked >> 20:,} MB or more, as a zip bomb does")
+
+
 def check_archive(path: Path, room: int) -> None:
     """Refuses an Office file by the sizes that it declares, past which `zipfile` never reads."""
     with path.open("rb") as file:
@@ -54,7 +59,5 @@ def check_archive(path: Path, room: int) -> None:
             raise InputError("protected by a password, or in an old Office format; save it anew")
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-    unpacked = sum(each.file_size for each in members)
-    if unpacked > max(_ALWAYS_SAFE, _HIGHEST_RATIO * path.stat().st_size):
-        raise InputError(f"it would unpack to {unpacked >> 20:,} MB, as a zip bomb does")
+    check_ratio(sum(each.file_size for each in members), path)
     check_size(sum(each.file_size for each in members if "/media/" not in each.filename), room)

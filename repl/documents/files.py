@@ -58,7 +58,11 @@ def read_binary(path: Path, room: int) -> Document:
 
 def interpret(path: Path, text: str, room: int) -> Document:
     """What a text file holds by its format. If that cannot be read, it is still good as text."""
-    if not (reader := _OF_TEXT.get(path.suffix.lower())):
+    if (suffix := path.suffix.lower()) in (".pdf", ".parquet", *_OF_ARCHIVES):
+        return Document(
+            text, skipped=[f"left as plain text: it is empty, or no real {suffix} file"]
+        )
+    if not (reader := _OF_TEXT.get(suffix)):
         return Document(text)
     try:
         return _run(reader, text, room)

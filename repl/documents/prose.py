@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from rlm_memory.errors import InputError
-from rlm_memory.repl.documents.document import CELL_BYTES, Document, check_archive, check_size
+from rlm_memory.repl.documents.document import (
+    CELL_BYTES,
+    Document,
+    check_archive,
+    check_ratio,
+    check_size,
+)
 
 # A parsed tree takes this many times the room of its markup.
 _TREE_FACTOR = 20
@@ -22,17 +28,23 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 def read_pdf(path: Path, room: int) -> Document:
     """Each page's text under a line `[page N]`, counted from 1 as a viewer does."""
     from pypdf import PdfReader
+    from pypdf.errors import LimitReachedError
 
     # It warns of every flaw that it mends, which nobody can act on.
     logging.getLogger("pypdf").setLevel(logging.ERROR)
-    texts, failures, size = [], [], 0
+    texts, failures, size, unpacked = [], [], 0, 0
     with path.open("rb") as file:
         reader = PdfReader(file)
         if reader.is_encrypted and not reader.decrypt(""):
             raise InputError("protected by a password")
         for number, page in enumerate(reader.pages, 1):
             try:
-                texts.append(_page_text(page, room))
+                drawing = 0 if (stream := page.get_contents()) is None else len(stream.get_data())
+                check_ratio(unpacked := unpacked + drawing, path)
+                check_size(drawing * _TREE_FACTOR, room)
+                texts.append(page.extract_text().translate(_LIGATURES).strip())
+            except (InputError, LimitReachedError) as error:
+                raise InputError(f"page {number}: {error}") from None
             except Exception as error:  # noqa: BLE001 - one damaged page need not cost the rest.
                 texts.append("")
                 failures.append(f"page {number}: {error!s:.200}")
@@ -43,13 +55,6 @@ def read_pdf(path: Path, room: int) -> Document:
     skipped = [f"pages with no text (blank, or scanned): {_ranges(blank)}"] if blank else []
     pages = (f"[page {number}]\n{text}\n" for number, text in enumerate(texts, 1))
     return Document("\n".join(pages), skipped=skipped + failures)
-
-
-def _page_text(page: Any, room: int) -> str:
-    if (contents := page.get_contents()) is not None:
-        check_size(len(contents.get_data()) * CELL_BYTES, room)
-    text: str = page.extract_text()
-    return text.translate(_LIGATURES).strip()
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -53,6 +53,20 @@ def test_a_pdf_that_only_restricts_editing_is_read_and_a_locked_one_is_refused(f
         text_of(folder / "locked.pdf")
 
 
+def test_a_pdf_that_unpacks_to_far_more_than_its_size_is_refused(folder):
+    writer, drawing = pypdf.PdfWriter(), pypdf.generic.DecodedStreamObject()
+    drawing.set_data(b"q Q " * 2_000_000)
+    writer.add_blank_page(9, 9).replace_contents(drawing.flate_encode())
+    writer.write(folder / "bomb.pdf")
+    with pytest.raises(InputError, match="zip bomb"):
+        text_of(folder / "bomb.pdf")
+
+
+def test_a_failed_download_is_not_taken_for_a_blank_pdf(folder):
+    (folder / "a.pdf").touch()
+    assert "it is empty" in read_folder(folder, ROOM).skipped[0][1]
+
+
 def test_a_word_file_keeps_its_order_its_tables_and_its_comments(folder):
     document = docx.Document()
     document.add_heading("Lease", 1)

@@ -61,6 +61,21 @@ def test_a_column_that_reads_two_ways_stays_text_and_says_so(read, value):
     assert (table["b"].tolist(), "column 'b' is left as text" in said) == ([value], True)
 
 
+@pytest.mark.parametrize(
+    ("text", "columns", "rows"),
+    [
+        (",,n\na,x,1\nb,y,2\n", ["column_1", "column_2", "n"], 2),
+        ("1,2.5\n3,4\n", ["column_1", "column_2"], 2),
+        ("land,2024,2025\nNO,1,\nSE,2,\n", ["land", "2024", "2025"], 2),
+        ("note\nTea\nMilk\n", ["note"], 2),
+        ("n,n\n1,2\n", ["n", "n_2"], 1),
+    ],
+)
+def test_the_header_is_found_and_costs_no_row(read, text, columns, rows):
+    table, said = read(text)
+    assert (list(table), len(table), said) == (columns, rows, "")
+
+
 def test_a_stray_word_among_numbers_is_named(read):
     assert "but not 'about 4'" in read("n\n1\n2\n3\nabout 4\n")[1]
 
