@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # A text this long is not part of another word by chance, as "Ann" is part of "planning".
 _DISTINCTIVE = 8
 _ESCAPE = re.compile(r"\\[nrt]")
+_POSSESSIVE = re.compile(r"(?<=\w)['’]s\b")
 _LEADING = ("a", "an", "the", "my", "our")
 
 
@@ -80,7 +81,7 @@ class Subject:
     """A text is about it if it has all of its words, in any order, case, accent or inflection."""
 
     def __init__(self, about: str) -> None:
-        words = checked_text("about", about).split()
+        words = _POSSESSIVE.sub("", checked_text("about", about)).split()
         if len(words) > 1 and words[0].lower() in _LEADING:
             del words[0]
         # "Will" and "IT" are names, so only a stop word in small letters is left out.

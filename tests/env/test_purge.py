@@ -179,6 +179,7 @@ def test_a_title_goes_with_the_turn_whose_words_it_has_and_stays_out(store, home
     [
         ("my divorce", "We DIVORCED in May", True),
         ("Zoë's surgery", "The surgery on Zoe's knee", True),
+        ("Nora’s diabetes", "Nora has diabetes", True),
         ("Zoe surgery", "Zoe plays chess", False),
         ("Ann", "Planning the annual trip", False),
         ("Will Smith", "Jo Smith called", False),
@@ -222,6 +223,13 @@ def test_a_subject_takes_its_turns_and_copies_and_leaves_their_other_sources(sto
     assert all(text in refused.err for text in ("--yes", turn.content, digest.content))
     assert cli(*words, "--yes").status == 0
     assert contents(store) == ["the door is red"]
+
+
+def test_a_near_miss_is_shown_and_left_alone(store, cli):
+    store.add("Nora has diabetes")
+    shown = cli("--user=ada", "purge", "--about=Nora diabetes diagnosis", "--yes").out.splitlines()
+    assert shown[:2] == ["Nothing matches.", "Similar, and not included:"]
+    assert ("Nora has diabetes" in shown[2], store.count()) == (True, 1)
 
 
 def test_forgetting_a_subject_is_one_change_to_undo(store, cli):

@@ -22,6 +22,7 @@ _HEADINGS = {
     "kept_sources": "Their sources, which stay and may say the same",
 }
 _LISTED, _WIDTH = 20, 160
+_SIMILAR, _RELEVANT = 5, 0.3
 
 
 def _selection_options(parser: ArgumentParser) -> None:
@@ -77,21 +78,22 @@ def _forget_one(store: "MemoryStore", args: Namespace) -> None:
 def _forget_about(store: "MemoryStore", args: Namespace) -> None:
     scope, expected = _scope(args), None
     if not (args.yes or args.dry_run):
-        expected = _agreed(store, store.forget_about(args.about, **scope, dry_run=True), "forget")
+        plan = store.forget_about(args.about, **scope, dry_run=True)
+        expected = _agreed(store, args, plan, "forget")
     selection = store.forget_about(args.about, **scope, dry_run=args.dry_run, expected=expected)
     _report_forgotten(store, args, selection)
 
 
 def _report_forgotten(store: "MemoryStore", args: Namespace, selection: "Selection") -> None:
     count, change = len(selection.ids), None
-    lines = _listing(store, selection, None) if args.dry_run and not args.json else []
-    if args.dry_run:
+    lines = _shown(store, args, selection)
+    if count and args.dry_run:
         lines.append(f"This was a dry run. It would forget {_memories(count)}.")
     elif count:
         change = store.changes(1, memory_id=selection.matches[0])[0].id
         lines.append(f"Forgot {_memories(count)}. To take this back: rlm-memory undo {change}")
     data = {"memories": count, "selection": selection.to_dict(), "dry_run": args.dry_run}
-    emit(args, data | {"change": change}, "\n".join(lines) if count else "Nothing matches.")
+    emit(args, data | {"change": change}, "\n".join(lines))
 
 
 def _purge_options(parser: ArgumentParser) -> None:
@@ -119,7 +121,7 @@ def purge_command(args: Namespace) -> None:
         if not (args.yes or args.dry_run):
             plan = store.purge(args.id, **what, dry_run=True).selection
             whole = f"everything of the user {store.settings.user!r}" if args.everything else None
-            agreed = _agreed(store, plan, "erase", whole or _named(args, plan))
+            agreed = _agreed(store, args, plan, "erase", whole or _named(args, plan))
             expected = None if args.everything else agreed
         try:
             purged = store.purge(args.id, **what, dry_run=args.dry_run, expected=expected)
@@ -127,7 +129,11 @@ def purge_command(args: Namespace) -> None:
             print("rlm-memory: interrupted; the same command finishes the purge", file=sys.stderr)
             raise
         selection = purged.selection
-        lines = _listing(store, selection, None) if args.dry_run and not args.json else []
+        # A retry finds nothing left to list, and still reports what went the first time.
+        lines = _shown(store, args, selection) if selection or not purged.memories else []
+    if args.about is not None and not (selection or purged.memories):
+        emit(args, purged.to_dict(), "\n".join(lines))
+        return
     if args.dry_run:
         lines.append(f"This was a dry run. It would erase {_covered(selection)}.")
     else:
@@ -151,19 +157,43 @@ def _scope(args: Namespace) -> dict[str, Any]:
 
 
 def _agreed(
-    store: "MemoryStore", selection: "Selection", verb: str, what: str | None = None
+    store: "MemoryStore",
+    args: Namespace,
+    selection: "Selection",
+    verb: str,
+    what: str | None = None,
 ) -> list[str]:
     """Show the selection and ask. Returns the ids that were agreed to."""
     if not (selection or what):
         return []
     what = (what or _covered(selection)) + " for good" * (verb == "erase")
-    print(printable("\n".join(_listing(store, selection, _LISTED))), file=sys.stderr)
+    lines = _listing(store, selection, _LISTED) + _similar(store, args.about, selection)
+    print(printable("\n".join(lines)), file=sys.stderr)
     if sys.stdin.isatty():
         print(f"{verb.capitalize()} {what}? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             return selection.ids
     done = "erased" if verb == "erase" else "forgotten"
     raise InputError(f"nothing was {done}; add --yes to {verb} {what}")
+
+
+def _shown(store: "MemoryStore", args: Namespace, selection: "Selection") -> list[str]:
+    """What comes before the outcome: a dry run's list, or the near misses of an empty one."""
+    if args.json or (selection and not args.dry_run):
+        return []
+    nothing = ["Nothing matches."] if args.about is not None and not selection else []
+    return nothing + _listing(store, selection, None) + _similar(store, args.about, selection)
+
+
+def _similar(store: "MemoryStore", about: str | None, selection: "Selection") -> list[str]:
+    """A search by meaning is too unsure to act on, but it shows what other words to try."""
+    if about is None:
+        return []
+    listed = {*selection.ids, *selection.kept_sources}
+    hits = store.search(about, len(listed) + _SIMILAR, explain=False, touch=False)
+    near = [hit for hit in hits if hit.id not in listed and hit.relevance >= _RELEVANT][:_SIMILAR]
+    lines = [f"  {shorten(memory_line(hit), _WIDTH)}" for hit in near]
+    return ["Similar, and not included:", *lines] if lines else []
 
 
 def _listing(store: "MemoryStore", selection: "Selection", limit: int | None) -> list[str]:
