@@ -38,8 +38,7 @@ Table = MutableMapping[str, Any]
 
 def plan(request: InstallRequest, server: dict[str, Any]) -> Plan:
     given = request.config or Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
-    # Codex names a hook by the path of its file, with the folder's links resolved.
-    folder = (given.parent if given.suffix == ".toml" else given).resolve()
+    folder = (given.parent if given.suffix == ".toml" else given).absolute()
     config, hooks = _TomlConfig(folder / "config.toml"), JsonConfig(folder / "hooks.json")
     if request.uninstall:
         config.remove("mcp_servers", OUR_NAME)
@@ -61,22 +60,26 @@ def _plan_hook(
     if not isinstance(groups, list):
         raise ConfigError(f"{hooks.path}: hooks.{event} must be a list")
     label = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
-    prefix = f"{hooks.path}:{label}"
+    # Codex resolves the links in its folder's path only if that came from CODEX_HOME.
+    files = dict.fromkeys([hooks.path, hooks.path.parent.resolve() / hooks.path.name])
+    prefixes = [f"{file}:{label}" for file in files]
     at = next((n for n, group in enumerate(groups) if _is_ours(group)), len(groups))
     if not request.uninstall:
         seconds = _SECONDS_AT_THE_END if event == "SessionEnd" else _SECONDS
         command = shlex.join([*request.command, "hook", "codex"])
         hook = {"type": "command", "command": command, "timeout": seconds}
         hooks.set("hooks", event, to=[*groups[:at], {"hooks": [hook]}, *groups[at + 1 :]])
-        config.set("hooks", "state", f"{prefix}:{at}:0", "trusted_hash", to=_hash(label, hook))
+        for prefix in prefixes:
+            config.set("hooks", "state", f"{prefix}:{at}:0", "trusted_hash", to=_hash(label, hook))
     elif at < len(groups):
         hooks.set("hooks", event, to=groups[:at] + groups[at + 1 :])
         if len(groups) == 1:
             hooks.remove("hooks", event)
-        config.remove("hooks", "state", f"{prefix}:{at}:0")
-        # The user's later hooks move up, and what the user said of each must move with it.
-        for place in range(at + 1, len(groups)):
-            config.rename(("hooks", "state"), f"{prefix}:{place}:", f"{prefix}:{place - 1}:")
+        for prefix in prefixes:
+            config.remove("hooks", "state", f"{prefix}:{at}:0")
+            # The user's later hooks move up, and what the user said of each must move with it.
+            for place in range(at + 1, len(groups)):
+                config.rename(("hooks", "state"), f"{prefix}:{place}:", f"{prefix}:{place - 1}:")
 
 
 def _is_ours(group: Any) -> bool:

@@ -28,6 +28,8 @@ class Record:
     fields: dict[str, Any]
     in_sequence: bool = False
     """It takes the next place in its session, although its type is not a turn's."""
+    mark: str | None = None
+    """What capture noted, if it stored this turn under another origin."""
     file_name: str = ""
     """The name that leads its content. Its origin leaves that out, as files are renamed."""
 

@@ -25,7 +25,7 @@ from rlm_memory.env.importing.shapes import as_name, present
 from rlm_memory.env.importing.sources import Source
 from rlm_memory.env.importing.summary import ImportSummary
 from rlm_memory.env.records import MAX_TEXT, checked_fields, checked_text
-from rlm_memory.env.sql import changes, imports, memories, origins, versions
+from rlm_memory.env.sql import bridges, changes, imports, memories, origins, versions
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.writer import Added, Writer, add_record
 from rlm_memory.errors import InputError
@@ -154,6 +154,8 @@ def store_entry(
 
 def store_record(writer: Writer, record: Record) -> Added:
     connection, user, fields = writer.connection, writer.user, record.fields
+    if record.mark and bridges.was_skipped(connection, user, record.mark):
+        return Added(None, "known")
     if "id" in fields and (stored := memories.by_id(connection, user, fields["id"])):
         if added := _same_memory(writer, stored, fields):
             return added

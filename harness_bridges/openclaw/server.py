@@ -19,8 +19,7 @@ from typing import Any, TextIO
 
 from rlm_memory import MemoryStore
 from rlm_memory.env.capturing import is_new, skip_origins
-from rlm_memory.env.importing.formats.openclaw import turns
-from rlm_memory.env.importing.items import digest
+from rlm_memory.env.importing.formats.openclaw import prompt_mark, reply_time, turns
 from rlm_memory.env.importing.shapes import as_dict, as_list, as_text, as_time
 from rlm_memory.env.projects import enter
 from rlm_memory.errors import InputError
@@ -173,7 +172,7 @@ class History:
             if (reply := replies.get(turn["created_at"])) is None:
                 self.unanswered.append(turn)
                 continue
-            mark = f"openclaw-prompt:{digest(reply, turn.get('speaker'), turn['content'])}"
+            mark = prompt_mark(turn, reply)
             if mark not in self._marks and is_new(store, mark):
                 self._marks.add(mark)
                 self.turns.append(turn)
@@ -195,9 +194,7 @@ def _reply_times(messages: Sequence[object]) -> dict[object, object]:
     times: dict[object, object] = {}
     reply = None
     for message in map(as_dict, reversed(messages)):
-        at = as_time(message.get("timestamp"))
-        if message.get("role") == "assistant" and not message.get("errorMessage"):
-            reply = at or message.get("content")
-        elif message.get("role") == "user" and reply is not None:
-            times[at] = reply
+        reply = reply_time(message) or reply
+        if message.get("role") == "user" and reply is not None:
+            times[as_time(message.get("timestamp"))] = reply
     return times

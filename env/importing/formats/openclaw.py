@@ -15,7 +15,15 @@ from rlm_memory.env.importing.formats.agent_turns import (
     turn,
     turns_of,
 )
-from rlm_memory.env.importing.items import Item, LeftOut, Problem, Repeats, SessionFacts, digest
+from rlm_memory.env.importing.items import (
+    Item,
+    LeftOut,
+    Problem,
+    Record,
+    Repeats,
+    SessionFacts,
+    digest,
+)
 from rlm_memory.env.importing.shapes import (
     as_dict,
     as_name,
@@ -67,23 +75,51 @@ def read(values: Iterable["Value"], reading: "Reading") -> Iterator[Item]:
 
 def read_session(values: Iterable["Value"], session: str) -> Iterator[Item]:
     reader, importer, parent, cwd, line = _Messages(session), Importer(), "", "", 0
+    prompts: list[tuple[Fields, Item]] = []
     for value in values:
         row, line = as_dict(value.data), value.line
+        message = as_dict(row.get("message"))
         if row.get("type") == "session":
             reader.session = as_name(row.get("id")) or reader.session
             parent = _session_in(as_text(row.get("parentSession")).rpartition("/")[2])
             cwd = as_text(row.get("cwd"))
-        elif not row or (row.get("type") == "message" and not as_dict(row.get("message"))):
+        elif not row or (row.get("type") == "message" and not message):
             yield Problem(line, "not a session row: it has no message")
         elif row.get("type") != "message":
             yield LeftOut("compaction summaries and bookkeeping")
-        elif records := list(reader.records(row["message"], row.get("timestamp"))):
-            yield from (importer.item(line, record, cwd) for record in records)
-        elif not any(calls_in(row["message"])):
-            yield LeftOut("notices, heartbeats and silent replies")
+        else:
+            records = list(reader.records(message, row.get("timestamp")))
+            if message.get("role") == "user":
+                prompts += ((record, importer.item(line, record, cwd)) for record in records)
+            elif records or reply_time(message):
+                yield from _marked(prompts, reply_time(message))
+                yield from (importer.item(line, record, cwd) for record in records)
+                prompts.clear()
+            if not (records or any(calls_in(message))):
+                yield LeftOut("notices, heartbeats and silent replies")
+    yield from _marked(prompts, None)
     yield from (importer.item(line, record, cwd) for record in reader.calls.unanswered())
     if parent:
         yield SessionFacts(reader.session, parent_id=parent)
+
+
+def reply_time(message: Fields) -> object:
+    """None unless the message is a reply."""
+    if message.get("role") != "assistant" or message.get("errorMessage"):
+        return None
+    return as_time(message.get("timestamp")) or message.get("content")
+
+
+def prompt_mark(prompt: Fields, reply: object) -> str:
+    """A prompt has one time in its own run and another in the history. Its reply's is the same."""
+    return f"openclaw-prompt:{digest(reply, prompt.get('speaker'), prompt['content'])}"
+
+
+def _marked(prompts: list[tuple[Fields, Item]], reply: object) -> Iterator[Item]:
+    for prompt, item in prompts:
+        if isinstance(item, Record) and reply:
+            item.mark = prompt_mark(prompt, reply)
+        yield item
 
 
 def turns(messages: Iterable[object], session_id: str) -> Iterator[Fields]:

@@ -10,6 +10,7 @@ from rlm_memory.env.capturing import save_turns
 from rlm_memory.env.importing.formats import claude_code, openclaw
 from rlm_memory.env.importing.formats.agent_turns import read_on
 from rlm_memory.errors import InputError
+from rlm_memory.harness_bridges.openclaw.server import History
 
 
 def row(uuid, kind, content, session="s1", **extra):
@@ -260,3 +261,12 @@ def test_openclaws_database_is_read_while_it_is_open(store, write):
 def test_another_programs_database_is_refused_by_name(store):
     with pytest.raises(InputError, match="not one of OpenClaw's"):
         store.import_paths(store.db.path)
+
+
+def test_a_prompt_that_the_plugin_saw_at_another_time_is_not_imported_again(store, write):
+    asked, reply = ({"role": role, "content": "Hi"} for role in ("user", "assistant"))
+    rows = openclaw_session("s", asked, reply)
+    history = History(store, "s", [asked | {"timestamp": 1772615699000}, rows[-1]["message"]])
+    save_turns(store, history.turns)
+    history.mark_saved()
+    assert (store.import_paths(write("s.jsonl", rows)).added, store.count()) == (0, 2)

@@ -34,7 +34,8 @@ env_key = "MOCK_KEY"
 def codex(scratch, model, cli):
     """Runs `codex exec` with the memory installed, and returns its last message."""
     folder = scratch / ".codex"
-    folder.mkdir()
+    (scratch / "dotfiles").mkdir()
+    folder.symlink_to(scratch / "dotfiles")
     (folder / "config.toml").write_text(CONFIG.format(url=model.url))
     (scratch / "shop" / "AGENTS.md").write_text("Always indent with tabs.")
     assert cli("--user", "ada", "install", "codex", "--config", folder).status == 0
