@@ -119,11 +119,14 @@ class Interpreter:
             self._tables.refresh(name)
         return self.namespace.variable(name)
 
+    def context(self) -> Any:
+        return self.namespace.variables.get("context")
+
     def main_data(self) -> Any:
         """What `grep` searches when it is not told."""
         if self._table_names:
             return self._tables.current("memories")
-        return self.namespace.variables.get("context")
+        return self.context()
 
     def overview(self) -> str:
         for name in self._table_names:

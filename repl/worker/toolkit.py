@@ -15,6 +15,7 @@ class CellState(Protocol):
 
     file_name: str
 
+    def context(self) -> Any: ...
     def main_data(self) -> Any: ...
     def lookup(self, name: str) -> Any: ...
     def keep(self, value: Any, note: str | None) -> None: ...
@@ -50,9 +51,12 @@ class Toolkit:
         """
         from rlm_memory.repl.worker.grep import grep, with_view
 
-        data = self._interpreter.main_data() if data is None else data
-        own_file = self._interpreter.file_name * (data is self._interpreter.lookup("context"))
-        found = grep(pattern, data, case, width, own_file, **filters)
+        context = self._interpreter.context()
+        searched = self._interpreter.main_data() if data is None else data
+        own_file = self._interpreter.file_name * (searched is context)
+        found = grep(pattern, searched, case, width, own_file, **filters)
+        if data is None and found.empty and context is not None and searched is not context:
+            print("[no memory matches; to search the context, write grep(pattern, context)]")
         # The turns beside a match are wanted even where `data` is a selection that lacks them.
         table = self._interpreter.main_data() if around else None
         return with_view(found, pattern, case, table, around, tokens)
@@ -64,7 +68,7 @@ class Toolkit:
         """
         from rlm_memory.repl.worker.lines import read_lines
 
-        context = self._interpreter.lookup("context")
+        context = self._interpreter.context()
         return read_lines(context, self._interpreter.file_name, path, start, end)
 
     def chunk(self, data: Any, tokens: int = 2000, overlap: int = 0) -> list[Any]:

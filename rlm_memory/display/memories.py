@@ -126,10 +126,11 @@ def _about(name: str) -> str:
 def _version(old: Memory | None, new: Memory, latest: Memory) -> Html:
     until = f"{new.valid_to:%Y-%m-%d}" if new.valid_to else "now"
     changed = [name for name in _COMPARED if old and getattr(old, name) != getattr(new, name)]
+    state = new.status if new is latest or new.status != "current" else "superseded"
     facts = [
         tag("b", f"v{new.version}"),
         tag("span.dim", "of ", tag("span.id", new.id)) if new.id != latest.id else None,
-        tag("span.chip.good" if new.status == "current" else "span.chip", new.status),
+        tag("span.chip.good" if state == "current" else "span.chip", state),
         tag("span", f"{new.valid_from:%Y-%m-%d} to {until}"),
         tag("span.dim", f"written {new.updated_at:%Y-%m-%d %H:%M}"),
         *(

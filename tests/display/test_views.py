@@ -216,3 +216,9 @@ def test_every_change_in_a_long_text_is_shown(store, edits):
     store.update(id, " ".join(edits.get(n, word) for n, word in enumerate(words)))
     html = store.versions(id)._repr_html_()
     assert re.findall("<ins>(.*?)</ins>", html) == list(edits.values())
+
+
+def test_only_the_last_version_is_shown_as_current(store):
+    id = store.add("Ada drinks tea").id
+    store.update(id, "Ada drinks coffee")
+    assert store.versions(id)._repr_html_().count(">current<") == 1
