@@ -7,10 +7,10 @@ paths are one repository, and whatever reads by project takes in all of them.
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rlm_memory.env.repositories import Marks, Repository, git_root
 from rlm_memory.env.sql import projects
@@ -26,8 +26,7 @@ Folder = str | os.PathLike[str] | None
 _Known = dict[str, ProjectName]
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(NamedTuple):
     names: list[str]
     """Those with the most memories first."""
     remotes: list[str]

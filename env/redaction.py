@@ -40,11 +40,12 @@ _NAME = (
 _SIGN = (
     r"(?:\\?[\"'`]|\*\*?|__)?"
     r"(?P<sign>[ \t]{0,20}[:=：]>?(?:\*\*?(?= )|\*\*(?!\*)|__(?= ))?[ \t]{0,20}"
-    r"| is:? |[ \t]{1,20}\|[ \t]{1,20}| ?[是为は는][:： ]?|>(?=[^<\s]{4,200}</))"
+    r"| (?i:is):? |[ \t]{1,20}\|[ \t]{1,20}| ?[是为は는][:： ]?|>(?=[^<\s]{4,200}</))"
 )
+# Unquoted, it ends at a space, a quote, one of `,;&`, a closing tag, or a script without spaces.
 _VALUE = (
     r"(?:\\?(?P<quote>[\"'`]|\*\*(?!\*))(?P<quoted>[^\n]{4,500}?)\\?(?P=quote)"
-    r"|(?P<secret>(?:(?!</)[^\s\"'`,;&\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]){4,}))"
+    r"|(?P<secret>(?:[!#-%(-+\--:=-_a-~¡-ӿ]|<(?!/)){4,}+))"
 )
 _SAME_COMMAND = r"\b(?:[^\n|;]|(?<=\\)\n){0,400}?\s"
 _PRIVATE_KEY = (
@@ -76,17 +77,17 @@ _RULES = (
     (("curl",), rf"\bcurl{_SAME_COMMAND}-b [\"']?[\w.-]{{1,100}}=(?P<secret>[^\s\"']+)"),
     (("mysql", "mariadb"), rf"\b(?:mysql|mariadb)\w{{0,10}}{_SAME_COMMAND}-p{_VALUE}"),
     (
-        ("sshpass", " login", "mongo", "redis-cli"),
+        ("sshpass", " login ", "mongo", "redis-cli"),
         rf"\b(?:(?:sshpass|(?:docker|podman|az|oc) login|mongo\w{{0,10}}){_SAME_COMMAND}-p"
         rf"|redis-cli{_SAME_COMMAND}-a) {_VALUE}",
     ),
-    (("identified by", "password '"), rf"(?i)\b(?:identified by|password) (?='){_VALUE}"),
-    (("login ",), rf"\bmachine \S{{1,200}}\s+login \S{{1,200}}\s+password {_VALUE}"),
+    (("identified by", "password '"), rf"\b(?i:identified by|password) (?='){_VALUE}"),
+    (("machine ",), rf"\bmachine \S{{1,200}}\s+login \S{{1,200}}\s+password {_VALUE}"),
     (
-        ("--pass", "-password", "-token", "-key", "-secret"),
-        rf"(?i)(?<!\S)--[a-z-]{{0,30}}?(?P<name>{_NAME}|pass)(?P<sign> )(?!-){_VALUE}",
+        ("--pass", "-password ", "-token ", "-key ", "--apikey ", "-secret "),
+        rf"--(?<!\S--)[a-z-]{{0,30}}?(?P<name>{_NAME}|pass)(?P<sign> )(?!-){_VALUE}",
     ),
-    ((*_PASSWORD_CLUES, *_KEY_CLUES), rf"(?i)(?P<name>{_NAME}){_SIGN}{_VALUE}"),
+    ((*_PASSWORD_CLUES, *_KEY_CLUES), rf"(?P<name>(?i:{_NAME})){_SIGN}{_VALUE}"),
 )
 _PLACEHOLDER = re.compile(r"\[redacted\]|[$<{%]|\*+$|x+$|your[_ -]|\.\.\.", re.IGNORECASE)
 _CALL = r"[A-Za-z_][\w.]*[(\[]"

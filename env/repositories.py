@@ -1,9 +1,7 @@
 """What tells one git repository from another, read from its files: a hook cannot afford git."""
 
-import mmap
 import os
 import re
-from bisect import bisect_left
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -108,6 +106,9 @@ def _linked_folder(marker: Path) -> Path | None:
 
 
 def _lists(index: Path, commit: str) -> bool:
+    import mmap
+    from bisect import bisect_left
+
     wanted = bytes.fromhex(commit)
     with (
         suppress(OSError, ValueError),
