@@ -44,7 +44,9 @@ class CopyFinder:
         """Sorted, and never empty."""
         import numpy as np
 
-        runs = (run for row in self._store.recall(trusted=False) for run in _hashed_runs(row.content))
+        runs = (
+            run for row in self._store.recall(trusted=False) for run in _hashed_runs(row.content)
+        )
         return np.sort(np.fromiter(chain([0], runs), np.int64))
 
 

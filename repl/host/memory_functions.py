@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields as dataclass_fields
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +14,12 @@ from rlm_memory.env.evidence.results import Page, hits_page, search_page, turns_
 from rlm_memory.env.kinds import FUNCTION
 from rlm_memory.env.lifecycle.standing import bearing_on
 from rlm_memory.env.records import checked_count
+from rlm_memory.env.redaction import redact
 from rlm_memory.env.search.query import STOP_WORDS
 from rlm_memory.env.snapshot.cache import changes_after, rows_of, update_for
 from rlm_memory.env.snapshot.updates import Position
 from rlm_memory.env.staging import Staging
+from rlm_memory.env.trust import CopyFinder
 from rlm_memory.errors import InputError, PermissionDeniedError, suggest
 from rlm_memory.memory import Change, Hit, Link, Memory, Session, ToolCall
 from rlm_memory.repl.host_function import HostCall, HostReply
@@ -197,13 +199,17 @@ class MemoryFunctions:
         sources = _ids(fields.pop("sources")) if fields.get("sources") is not None else []
         fields.pop("sources", None)
         record = self._writable(fields | {"type": type, "importance": importance})
-        return HostReply(self._staging.add(record | {"content": content}, sources), wrote=True)
+        content, copied = self._screened(content)
+        record |= {"content": content} | ({"trusted": False} if copied else {})
+        return HostReply(self._staging.add(record, sources + copied), wrote=True)
 
     def memory_update(
         self, call: HostCall, id: str, content: str | None = None, **fields: Any
     ) -> HostReply:
         """Give a memory new content or fields, and return its id. The old version is kept."""
-        self._staging.update(_id(id), content, self._writable(fields))
+        content, copied = self._screened(content)
+        fields = self._writable(fields) | ({"trusted": False} if copied else {})
+        self._staging.update(_id(id), content, fields)
         return HostReply(_id(id), wrote=True)
 
     def memory_forget(self, call: HostCall, id: str) -> HostReply:
@@ -280,6 +286,18 @@ class MemoryFunctions:
                 hit = Hit(**vars(memory), score=best, relevance=shared / len(words))
                 hits.append((shared, hit))
         return [hit for _, hit in sorted(hits, key=lambda pair: -pair[0])]
+
+    def _screened(self, content: Any) -> tuple[Any, list[str]]:
+        """`content` without credentials, and the untrusted memory that it copies, if any."""
+        if not isinstance(content, str):
+            return content, []
+        content = redact(content)
+        source = self._copies.untrusted_source(content)
+        return content, [source] if source and self._staging.get(source) else []
+
+    @cached_property
+    def _copies(self) -> CopyFinder:
+        return CopyFinder(self._store)
 
     def _touch(self, used: Sequence[Memory]) -> None:
         self._store.touch(memory.id for memory in used)

@@ -45,7 +45,11 @@ def projects_command(args: Namespace) -> None:
         elif args.action == "separate":
             projects.separate(store, *names)
         found = [each for each in projects.listed(store) if not names or names[0] in each.names]
-    emit(args, [each._asdict() for each in found], "\n".join(map(_lines, found)) or "No projects yet.")
+    emit(
+        args,
+        [each._asdict() for each in found],
+        "\n".join(map(_lines, found)) or "No projects yet.",
+    )
 
 
 def _named(store: "MemoryStore", given: str) -> str:

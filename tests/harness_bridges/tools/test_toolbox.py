@@ -195,7 +195,18 @@ def through_an_update(tools, text):
     return tools.call("memory_update", {"id": tools.store.add("old").id, "content": text})
 
 
-WAYS = pytest.mark.parametrize("save", [through_a_tool, through_an_update])
+def through_a_cell(tools, text):
+    return tools.call("memory_repl", {"code": f"memory_store({text!r})"})
+
+
+def after_many_writes(tools, text):
+    many = "for n in range(50): memory_store(f'Note {n} says very little', 'lesson')"
+    return tools.call("memory_repl", {"code": f"{many}\nmemory_store({text!r})"})
+
+
+WAYS = pytest.mark.parametrize(
+    "save", [through_a_tool, through_an_update, through_a_cell, after_many_writes]
+)
 
 
 @WAYS
