@@ -157,7 +157,17 @@ class MemoryFunctions:
     def versions(self, call: HostCall, id: str) -> HostReply:
         """Every version of a memory, oldest first."""
         with self._staging.applied():
-            return _bounded(self._store.versions(_id(id)))
+            found = self._store.versions(_id(id))
+        # An earlier version is stored with the status that it had then.
+        latest = {each.id: each.version for each in found}
+        return _bounded(
+            [
+                replace(each, status="superseded")
+                if each.status == "current" and each.version < latest[each.id]
+                else each
+                for each in found
+            ]
+        )
 
     def as_of(self, call: HostCall, time: Any, recorded: bool = False) -> HostReply:
         """`memories` as it stood at a time; with `recorded=True`, what the store knew by then."""

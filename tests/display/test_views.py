@@ -222,3 +222,5 @@ def test_only_the_last_version_is_shown_as_current(store):
     id = store.add("Ada drinks tea").id
     store.update(id, "Ada drinks coffee")
     assert store.versions(id)._repr_html_().count(">current<") == 1
+    with Repl(store) as repl:
+        assert repl.run(f"list(versions({id!r}).status)").echo == "['superseded', 'current']"
