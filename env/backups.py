@@ -150,7 +150,8 @@ def problems(store: Store) -> list[str]:
         found = keywords.check(connection)
         if erasure.unfinished(connection):
             found.append("a purge is unfinished, so files may still hold what it erased")
-    return found + store.searcher.check()
+    # Checking the vectors takes their lock, which cannot be had in a read-only home.
+    return found + (store.searcher.check() if os.access(store.settings.home, os.W_OK) else [])
 
 
 def repair(store: Store) -> None:

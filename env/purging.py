@@ -116,8 +116,8 @@ def finish(store: Store, *, wait: bool, first: Callable[[], object] = list) -> l
                 return []
             with store.db.writing(casual=not wait) as connection:
                 jobs = erasure.unfinished(connection)
-            backups.settle_drafts(store.db, store.settings)
             _clear_files(store, jobs, backups.READER_SECONDS if wait else 0)
+            backups.settle_drafts(store.db, store.settings)
             return jobs
     except (StoreError, OSError) as error:
         raise StoreError(

@@ -176,6 +176,7 @@ def to_purge(
     calls = calls + erasure.calls_among(connection, user, [*matches, *sources, *past])
     derived = list(memories.by_ids(connection, user, {each.result_id or "" for each in calls}))
     derived += actions.quoting(connection, user, {each.session_id for each in calls})
+    derived += _unlinked_handoffs(connection, user, matches)
     derived += erasure.derived(connection, user, matches + sources + past + derived, history=True)
     parts = _disjoint(matches, sources, past, derived, _sources(connection, user, originals))
     erased = [id for part in parts[:4] for id in part]
@@ -213,6 +214,17 @@ def _later_duplicates(connection: Connection, user: str, ids: list[str]) -> list
         ids = [to for id, to in successors if (to, id) in repeats and to not in found]
         found |= dict.fromkeys(ids)
     return list(found)
+
+
+def _unlinked_handoffs(connection: Connection, user: str, ids: list[str]) -> list[str]:
+    """The first release copied a checkpoint's lines into the handoff, and made no link."""
+
+    def lines(id: str) -> set[str]:
+        history = versions.history(connection, user, id)
+        return {line for version, _ in history for line in _values(version.metadata)}
+
+    pairs = erasure.checkpoints_with_handoffs(connection, user, ids)
+    return [handoff for checkpoint, handoff in pairs if lines(checkpoint) & lines(handoff)]
 
 
 def _titles(

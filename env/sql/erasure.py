@@ -126,6 +126,18 @@ def derived(connection: Connection, user: str, ids: Iterable[str], *, history: b
     return _reached(connection, user, ids, f"kind = '{DERIVED_FROM}' {standing}")
 
 
+def checkpoints_with_handoffs(
+    connection: Connection, user: str, ids: Iterable[str]
+) -> list[tuple[str, str]]:
+    """Each checkpoint among these, with its session's handoff."""
+    sql = (
+        "SELECT c.id, h.id FROM memories c CROSS JOIN memories h "
+        f"WHERE c.user_id = ? AND c.id {IN_LIST} AND c.key = 'checkpoint:' || c.session_id "
+        "AND h.user_id = c.user_id AND h.key = 'handoff:' || c.session_id"
+    )
+    return connection.execute(sql, (user, to_json(list(ids)))).fetchall()
+
+
 def predecessors(connection: Connection, user: str, ids: Iterable[str]) -> list[str]:
     """What these superseded, and what those did."""
     return _reached(connection, user, ids, f"kind = '{SUPERSEDED_BY}' AND removed_by IS NULL")

@@ -148,6 +148,14 @@ def test_a_handoff_goes_with_the_checkpoint_that_it_copied(store, home):
     assert (SECRET in store.wake().text(), traces(home)) == (False, [])
 
 
+@pytest.mark.parametrize(("line", "erased"), [(SECRET, 2), ("its own words", 1)])
+def test_a_first_release_handoff_goes_with_a_checkpoint_that_it_quotes(store, line, erased):
+    checkpoint = store.checkpoint(SECRET, session_id="s1")
+    fields = {"key": "handoff:s1", "session_id": "s1", "metadata": {"working_on": [line]}}
+    store.add(f"Working on: {line}", type="handoff", **fields)
+    assert store.purge(checkpoint.id).memories == erased
+
+
 def test_purging_a_fact_names_the_turn_that_still_says_it(store, cli):
     turn = store.add(f"my code is {SECRET}", role="user")
     ran = cli("--user=ada", "purge", extract(store, f"The code: {SECRET}", turn).id, "--yes")
