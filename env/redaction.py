@@ -33,14 +33,15 @@ _KEY_CLUES = ("secret", "key", "token", "密钥", "密鑰", "秘钥", "令牌")
 _KEY_KINDS = "api|access|secret|private|account|auth|encryption|signing|master|licen[cs]e|app"
 _NAME = (
     rf"(?:pass(?:word|wd|phrase|code|wort|ord)|mot de passe|[_-]pass|[_-]pwd|(?:{_KEY_KINDS})"
-    rf"[_ -]?key|secret_key_base|(?-i:_KEY)|secret|token|"
+    rf"[_ .-]?key|secret_key_base|(?-i:_KEY)|secret|token|"
     rf"{'|'.join(_PASSWORD_CLUES[2:] + _KEY_CLUES[3:])})"
 )
 # Quotes, Markdown's emphasis and the bar of a table may stand around the sign.
 _SIGN = (
     r"(?:\\?[\"'`]|\*\*?|__)?"
     r"(?P<sign>[ \t]{0,20}[:=：]>?(?:\*\*?(?= )|\*\*(?!\*)|__(?= ))?[ \t]{0,20}"
-    r"| (?i:is):? |[ \t]{1,20}\|[ \t]{1,20}| ?[是为は는][:： ]?|>(?=[^<\s]{4,200}</))"
+    r"|(?: (?:for|of|to)(?: [\w.@-]{1,40}){1,3}?)? (?i:is):? "
+    r"|[ \t]{1,20}\|[ \t]{1,20}| ?[是为は는][:： ]?|>(?=[^<\s]{4,200}</))"
 )
 # Unquoted, it ends at a space, a quote, one of `,;&`, a closing tag, or a script without spaces.
 _VALUE = (
@@ -75,6 +76,7 @@ _RULES = (
         r"[^\s:\"']{0,200}:(?P<secret>[^\s\"'`]+)",
     ),
     (("curl",), rf"\bcurl{_SAME_COMMAND}-b [\"']?[\w.-]{{1,100}}=(?P<secret>[^\s\"']+)"),
+    (("http -a", "https -a"), r"\bhttps? -a [^\s:]{1,200}:(?P<secret>[^\s\"'`]+)"),
     (("mysql", "mariadb"), rf"\b(?:mysql|mariadb)\w{{0,10}}{_SAME_COMMAND}-p{_VALUE}"),
     (
         ("sshpass", " login ", "mongo", "redis-cli"),
@@ -85,7 +87,7 @@ _RULES = (
     (("machine ",), rf"\bmachine \S{{1,200}}\s+login \S{{1,200}}\s+password {_VALUE}"),
     (
         ("--pass", "-password ", "-token ", "-key ", "--apikey ", "-secret "),
-        rf"--(?<!\S--)[a-z-]{{0,30}}?(?P<name>{_NAME}|pass)(?P<sign> )(?!-){_VALUE}",
+        rf"--(?<!\S--)[a-z-]{{0,30}}?(?P<name>{_NAME}|pass)(?P<sign> ) {{0,20}}(?!-){_VALUE}",
     ),
     ((*_PASSWORD_CLUES, *_KEY_CLUES), rf"(?P<name>(?i:{_NAME})){_SIGN}{_VALUE}"),
 )
@@ -129,15 +131,15 @@ def _is_assigned_secret(match: re.Match[str]) -> bool:
     """Tells `password=hunter2` from `token = next(stream)` and "the password is wrong"."""
     name, sign, quoted = match["name"], match["sign"], match["quoted"]
     value, after = (
-        quoted or match["secret"].rstrip(".!?)"),
+        quoted or match["secret"].rstrip(".!?):"),
         match.string[match.end() : match.end() + 1],
     )
     is_password = any(clue in name.lower() for clue in _PASSWORD_CLUES)
     in_environment = name.isupper() and sign == "="
     if not quoted and _is_code(match["secret"], in_environment):
         return False
-    if in_environment and name != "_KEY":
-        return is_password or len(value) >= 8
+    if in_environment and (name != "_KEY" or value.isalpha()):
+        return is_password or len(value) >= (16 if name == "_KEY" else 8)
     if is_password and sign == "=" and not quoted:
         # An argument that is passed on, as in `connect(password=given, ...)`.
         return after != "," and match["secret"][-1] != ")"

@@ -56,6 +56,8 @@ def _named(store: "MemoryStore", given: str) -> str:
     from rlm_memory.env import projects
 
     name = projects.from_argument(store, given)
+    if name.startswith(("./", "../", "~")):  # A folder that is gone.
+        name = os.path.realpath(os.path.expanduser(name))
     return name if os.path.isabs(name) and os.path.isdir(name) else projects.find(store, name)
 
 
