@@ -25,6 +25,7 @@ _ANYWHERE = re.compile(
 )
 _ELEMENT = re.compile(r"(?:^[ \t]*|(?<=>))<([A-Za-z][\w-]{0,60})(?:\s[^<>]{0,2000})?>", re.M)
 _SHELL = ("<bash-input>", "<bash-stdout>", "<bash-stderr>", "<user_shell_command>")
+_SHELL_END = r"</(?:bash-[a-z-]+|user_shell_command)>"
 _OWN_WORDS = ("user_query", "user-message", "user-memory-input")
 _NOTICES = frozenset(
     """ide_opened_file ide_selection ide_diagnostics new-diagnostics system-note session-start-hook
@@ -66,6 +67,7 @@ _AGENT_STARTS = (
 )
 _PLACEHOLDERS = re.compile(
     r"^(?:\[Request interrupted[^\]\n]{0,60}\]|\[Image: [^\]\n]{0,400}\]|\(no content\)"
+    r"|(?:Read the output file to retrieve the result|Full transcript available at): \S+"
     r"|<image(?: name=[^\n]{0,400})?>|</image>)[ \t]*$\n?",
     re.M,
 )
@@ -87,8 +89,11 @@ def parts(text: str, *, strict: bool = True) -> list[Part]:
     """
     text = without_injected(text)
     if text.startswith(_SHELL):
-        # All of it, since the output may itself hold a closing tag.
-        return _others("tool", _shell_output(text), "shell")
+        # Up to the last closing tag, since the output may itself hold one.
+        ends = [found.end() for found in re.finditer(_SHELL_END, text)] or [len(text)]
+        rest = text[ends[-1] :].strip()
+        said = [] if rest.startswith("<") else parts(rest, strict=strict)
+        return said + _others("tool", _shell_output(text[: ends[-1] if said else None]), "shell")
     if text.startswith(_NOTICE_STARTS):
         return []
     if text.startswith(_AGENT_STARTS):
@@ -125,10 +130,11 @@ def _set_apart(text: str, strict: bool) -> tuple[str, list[Part]]:
     """
     kept: list[str] = []
     others: list[Part] = []
+    unclosed: set[str] = set()
     start = seen = fences = 0
     for found in _ELEMENT.finditer(text):
         name, at = found[1], found.start()
-        if at < start or (at > start and text[at - 1] != "\n"):
+        if at < start or name in unclosed or (at > start and text[at - 1] != "\n"):
             continue
         fences, seen = fences + text.count("```", max(seen, start), at), at
         known = name in _NOTICES or name in _OUTPUTS or name in _AGENTS or name in _OWN_WORDS
@@ -138,7 +144,8 @@ def _set_apart(text: str, strict: bool) -> tuple[str, list[Part]]:
         # What others wrote may hold the closing tag, to pass its rest off as the person's.
         end = (text.find if name in _NOTICES else text.rfind)(closing, found.end())
         if end < 0 and at > 0:
-            break
+            unclosed.add(name)
+            continue
         inside = text[found.end() : end if end >= 0 else None]
         kept += [text[start:at], inside if name in _OWN_WORDS else ""]
         start = end + len(closing) if end >= 0 else len(text)

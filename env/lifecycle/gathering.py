@@ -36,6 +36,7 @@ _PROMISE = re.compile(
     r"(?i)\b(?:I|we)(?: will|['’]ll| still (?:need|have) to|(?: am|['’]m| are|['’]re) going to)\b"
     r"|\bnext(?: steps?| up|,|:)|\b(?:remains?|left|still) to (?:be |do\b)|\bstill needs?\b"
 )
+_BULLET = r"\n *(?:[-*]|\d+\.) "
 _EDITING = re.compile(r"(?i)edit|write|patch|create|replace|insert|delete|remove|move|rename|save")
 # These fail to say "no" or "not found", which leaves nothing to put right.
 _LOOKING = re.compile(
@@ -98,9 +99,10 @@ def _promise(turns: Sequence[Memory], calls: Sequence[ToolCall]) -> tuple[list[M
     for reply in reversed(replies[-3:]):
         if worked and reply.created_at < worked and reply is not replies[-1]:
             break
-        prose = re.sub(r"(?s)```.*?(?:```|\Z)", "", reply.content[-4_000:])
+        prose = re.sub(r"(?s)```.*?(?:```|\Z)", "", reply.content[-4_000:].replace("**", ""))
         # A heading such as "Next steps:" is nothing without the list under it.
-        prose = re.sub(r"(?<=:)\**\s*\n\s*(?:[-*]|\d+\.) |\n(?:[-*]|\d+\.) ", " ", prose)
+        prose = re.sub(rf":\s*{_BULLET}", ": ", prose)
+        prose = re.sub(rf"\.?{_BULLET}", "; ", prose)
         sentences = re.split(r"(?<=[.!?])\s+|\n+", prose)
         if promised := [each for each in sentences if _PROMISE.search(each)]:
             return [reply], " ".join(promised[-2:])

@@ -55,7 +55,7 @@ class Overview:
         marks = {True: "ok", False: "failed", None: "unknown"}
         calls = [
             f"  {call.id}  {marks[call.ok]:7} {call.tool} "
-            + shorten(call.command or call.path or "", _WIDTH)
+            + shorten(call.command or call.path or call.arguments, _WIDTH)
             for call in self.calls[-_LAST_CALLS:]
         ]
         last = "\n".join(["Last tool calls:", *calls]) if calls else ""

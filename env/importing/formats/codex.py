@@ -86,7 +86,7 @@ class CodexRows:
         elif row.get("type") == "turn_context" or kind == "task_started":
             known = ("cwd", "model", "turn_id")
             state |= present(**{name: as_text(payload.get(name)) for name in known})
-        elif self._is_inherited(row):
+        elif self._is_inherited(row) or as_dict(row.get("metadata")).get("compaction_output"):
             return
         elif kind == "item_completed":
             yield from self._event(as_dict(payload.get("item")), payload.get("started_at_ms"))

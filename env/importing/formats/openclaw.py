@@ -50,7 +50,7 @@ _SILENCE = re.compile(r"(HEARTBEAT_OK|NO_REPLY)\W*|Read HEARTBEAT\.md if it exis
 _MARK = "⟦openclaw:ctx⟧"
 _CONTEXT = re.compile(
     # A marked heading, with a block of JSON or else the lines up to an empty one.
-    rf"^(?P<label>[^\n]{{0,200}}){_MARK}[ \t]*(?:\n```json\n(?P<json>(?:(?!```\s).*\n)*+)```"
+    rf"^(?P<label>[^\n]{{0,200}}){_MARK}[ \t]*(?:\n```json\n(?P<json>(?:(?!```).*\n)*+)```"
     r"|(?:\n.+)*+)"
     r"|^<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>(?s:.*?)(?:<<<END_OPENCLAW_INTERNAL_CONTEXT>>>|\Z)"
     r"|^Context:(?=\n<active_memory_plugin>)"

@@ -60,7 +60,8 @@ def test_only_the_persons_words_and_the_replies_are_trusted(load):
         said("assistant", "Fixed"),
         ("event_msg", {"type": "agent_message", "message": "Fixed"}),
     )
-    found = load("r.jsonl", rows)
+    summary = rollout(said("assistant", "So far we did this"))[1]
+    found = load("r.jsonl", [*rows, summary | {"metadata": {"compaction_output": True}}])
     assert [m.content for m in found if m.trusted] == ["Fix it", "Read this", "Fixed"]
     assert {(m.session_id, m.source) for m in found} == {("t1", "codex")}
 

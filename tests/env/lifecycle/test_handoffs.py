@@ -152,3 +152,8 @@ def test_maintenance_corrects_what_the_first_release_took_for_speech(store):
     store.undo(report.batch)
     store.maintain()
     assert {m.id: (m.content, m.trusted) for m in store.recall()} == before
+
+
+def test_a_promise_keeps_the_list_under_it(work):
+    handoff = work(says("assistant", "Done.\n\n**Next steps:**\n1. Fix refunds.\n2. Deploy"))
+    assert handoff.metadata["promised"] == ["Next steps: Fix refunds; Deploy"]
