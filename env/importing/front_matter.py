@@ -60,12 +60,15 @@ def fields_of(front: dict[str, Any], dates: Dates) -> tuple[dict[str, Any], list
         if field == "created_at" and isinstance(front[name], str):
             usable[name] = _LINK.sub(r"\1", front[name])
         try:
-            checked_fields(columns.fields({name: usable[name]}))
+            value = checked_fields(columns.fields({name: usable[name]})).get(field)
         except InputError as error:
-            extra[name] = front[name]
-            del usable[name]
             if not isinstance(front[name], list | dict):
                 causes.append(f"{error}; it was kept as metadata")
+        else:
+            if not _means_otherwise(field, value):
+                continue
+        extra[name] = front[name]
+        del usable[name]
     if extra:
         fields, more = fields_of(usable, dates)  # Another property may stand for the same field.
         causes += more
@@ -74,6 +77,13 @@ def fields_of(front: dict[str, Any], dates: Dates) -> tuple[dict[str, Any], list
     if metadata := _as_json(extra | fields.get("metadata", {})):
         fields["metadata"] = metadata
     return fields, causes
+
+
+def _means_otherwise(field: str, value: Any) -> bool:
+    """A person's `role: CTO` makes no turn of their note, and `type: [[Books]]` is a link."""
+    if field == "role":
+        return value not in ("user", "assistant", "tool", "system")
+    return field in ("type", "project", "pool", "key") and bool(_LINK.search(value or ""))
 
 
 def _as_json(value: Any) -> Any:

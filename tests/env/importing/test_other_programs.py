@@ -69,6 +69,12 @@ def test_a_property_that_fits_no_field_is_metadata(store, write):
     assert len(summary.warnings) == 3
 
 
+def test_a_job_title_and_a_link_are_not_a_turns_role_and_a_project(load):
+    (note,) = load("a.md", '---\nrole: CTO\nproject: "[[Ferry]]"\n---\nBody')
+    assert (note.type, note.project) == ("fact", None)
+    assert note.metadata == {"role": "CTO", "project": "[[Ferry]]"}
+
+
 def test_an_outline_is_read_by_block_without_the_programs_own_lines(folder, store):
     journal = (
         "- DONE Ring the yard\n  :LOGBOOK:\n  CLOCK: [2024-11-02 Sat 07:11:29]\n  :END:\n"
