@@ -92,8 +92,8 @@ def parts(text: str, *, strict: bool = True) -> list[Part]:
         # Up to the last closing tag, since the output may itself hold one.
         ends = [found.end() for found in re.finditer(_SHELL_END, text)] or [len(text)]
         rest = text[ends[-1] :].strip()
-        said = [] if rest.startswith("<") else parts(rest, strict=strict)
-        return said + _others("tool", _shell_output(text[: ends[-1] if said else None]), "shell")
+        after = [] if rest.startswith("<") else parts(rest, strict=strict)
+        return after + _others("tool", _shell_output(text[: ends[-1] if after else None]), "shell")
     if text.startswith(_NOTICE_STARTS):
         return []
     if text.startswith(_AGENT_STARTS):
