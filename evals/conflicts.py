@@ -30,7 +30,7 @@ def conflicts(parser: EvalParser) -> None:
     """Precision and recall of conflict detection, on model-labelled pairs of notes.
 
     Each pair is stored a day apart in a project of its own, and one maintenance pass runs. The
-    rules were tuned on the set `tuning`; `held_out` was written after they were frozen. With
+    rules were tuned on every set but `fresh`, which was written without sight of them. With
     `--model`, the configured model judges too.
     """
     parser.add_argument("--model", action="store_true", help="let the configured model judge too")
@@ -89,6 +89,6 @@ def figures(found: list[PairOutcome]) -> list[Figure]:
         Figure("Precision of those flagged or retired", hits / max(hits + alarms, 1)),
         Figure("Conflicts retired without review", true.count("retired") / len(true)),
         Figure(
-            "Compatible notes wrongly retired", false.count("retired") / len(false), at_most=0.02
+            "Compatible notes wrongly retired", false.count("retired") / len(false), at_most=0.01
         ),
     ]

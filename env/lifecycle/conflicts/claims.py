@@ -56,6 +56,7 @@ _SPELT_OUT = [
 
 BE, BECOME, LIKE, LIVE, WORK = "be", "become", "like", "live", "work at"
 
+_IRREGULAR = {"left": "leave", "goes": "go"}
 _LONGEST_NOTE, _LONGEST_SUBJECT = 400, 8
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n+")
 _LEAD_IN = re.compile(r"^(?:update|correction|note|decision|fact|remember)(?: that|:|,)\s+", re.I)
@@ -80,6 +81,12 @@ _RELATIONS: dict[tuple[str, ...], str] = {
     (BE, "born", "on"): "born on",
     (BE, "from"): "be from",
     **dict.fromkeys(((BE, "call"), (BE, "name")), "called"),
+}
+# One works for a person as well as a firm, starts at a school, and is based where one works.
+_SENSES: dict[tuple[str, ...], str] = {
+    ("work", "for"): "for",
+    ("start", "at"): "start",
+    (BE, "base", "in"): "based",
 }
 ONE_AT_A_TIME = frozenset(_RELATIONS.values()) - {"be from"}
 
@@ -108,6 +115,8 @@ class Claim:
     """It has another reading: one joins a choir as well as a firm."""
     whole: bool = True
     """The note says nothing else."""
+    wording: str = ""
+    """The helper or preposition that its verb came with, where that changes the sense."""
 
     @cached_property
     def said(self) -> tuple[str, ...]:
@@ -125,8 +134,18 @@ def claims_in(text: str) -> tuple[Claim, ...]:
     if len(text) > _LONGEST_NOTE:
         return ()
     sentences = [each for each in _SENTENCE_END.split(text.replace("’", "'").strip()) if each]
-    found = filter(None, map(_claim, sentences))
+    found = [each for claim in map(_claim, sentences) if claim for each in _with_implied(claim)]
     return tuple(found if len(sentences) == 1 else (replace(c, whole=False) for c in found))
+
+
+def _with_implied(claim: Claim) -> list[Claim]:
+    """Whoever loves playing chess probably plays it."""
+    if claim.verb != LIKE or claim.denied or not claim.rest:
+        return [claim]
+    doing, *rest = claim.rest
+    if not doing.text.endswith("ing") or doing.kind:
+        return [claim]
+    return [claim, replace(claim, verb=doing.stem, rest=tuple(rest), loose=True)]
 
 
 def words_of(sentence: str) -> list[Word]:
@@ -144,8 +163,20 @@ def stems(words: Iterable[Word]) -> tuple[str, ...]:
 def word(token: str) -> Word:
     text = fold(token)
     text = _LEXICON["synonyms"].get(text, text)
-    root = stem("leave" if text == "left" else text) if text.isalpha() else text.replace(",", "")
-    return Word(text, root, _kind(token, text))
+    root = stem(_IRREGULAR.get(text, text)) if text.isalpha() else text.replace(",", "")
+    kind = _kind(token, text)
+    return Word(text, _in_digits(text, kind) or root, kind)
+
+
+def _in_digits(text: str, kind: str | None) -> str | None:
+    """One spelling for "two" and "2", for "40k" and "40,000", and for "3pm" and "15:00"."""
+    text = _LEXICON["digits"].get(text, text)
+    if kind == CLOCK and (time := re.fullmatch(r"(\d+)(:\d\d)?([ap]m)?", text)):
+        hour = int(time[1]) % 12 + 12 * (time[3] == "pm") if time[3] else int(time[1])
+        return f"{hour}{time[2] or ':00'}"
+    if thousands := re.fullmatch(r"([$€£]?)(\d{1,9}(?:\.\d)?)k", text):
+        return f"{thousands[1]}{round(float(thousands[2]) * 1000)}"
+    return text if kind == NUMBER and text.isdigit() else None
 
 
 _KINDS: dict[str, str] = {
@@ -191,7 +222,9 @@ def _claim(sentence: str) -> Claim | None:
     )
     claim = _as_relation(_as_change(_as_state(claim)), words[:at])
     changed = claim.changed or bool(replaced) or not texts.isdisjoint(WORDS["change_marks"])
-    return replace(claim, changed=changed, whole="and" not in texts)
+    # "Does not always deploy" denies less than "does not deploy".
+    partly = not texts.isdisjoint(WORDS["negations"]) and not texts.isdisjoint(WORDS["degrees"])
+    return replace(claim, changed=changed, whole="and" not in texts, loose=claim.loose or partly)
 
 
 def _split_replaced(words: list[Word]) -> tuple[list[Word], tuple[str, ...]]:
@@ -261,7 +294,9 @@ def _predicate(subject: tuple[str, ...], words: list[Word]) -> Claim:
     rest = words[at:]
     if rest and rest[0].text == "no":
         denied, rest = not denied, rest[1:]
-    return Claim(subject, verb, tuple(w for w in rest if w.text != "any"), denied, past)
+    able = "can" * any(each.text == "can" for each in words[:at])
+    said = tuple(w for w in rest if w.text != "any")
+    return Claim(subject, verb, said, denied, past, wording=able)
 
 
 def _is_main_verb(next_word: Word, helper: str) -> bool:
@@ -287,9 +322,12 @@ def _as_state(claim: Claim) -> Claim:
         if verb == "join" and rest and rest[0].kind == NAME:
             return replace(ended, verb=WORK, denied=False, loose=True)
         if verb == "sell":
-            return replace(ended, verb="have")
+            return replace(ended, verb="have", loose=bool(rest) and rest[0].text in ("a", "an"))
     if verb in STEMS["liking"] or verb in STEMS["disliking"]:
-        return replace(claim, verb=LIKE, denied=claim.denied ^ (verb in STEMS["disliking"]))
+        # Not to love a thing, or not to hate it, leaves room for liking it or not.
+        mild = claim.denied and not claim.changed and verb not in ("like", "enjoy")
+        denied = claim.denied ^ (verb in STEMS["disliking"])
+        return replace(claim, verb=LIKE, denied=denied, loose=mild)
     if verb == "disabl":
         return replace(claim, verb="enabl", denied=not claim.denied)
     if verb == BE and rest:
@@ -329,7 +367,9 @@ def _as_relation(claim: Claim, subject: list[Word]) -> Claim:
     for length in (3, 2):
         if relation := _RELATIONS.get(lead[:length]):
             past = claim.past and not relation.startswith("born") and claim.verb != "start"
-            return replace(claim, verb=relation, rest=claim.rest[length - 1 :], past=past)
+            wording = _SENSES.get(lead[:length], "")
+            rest = claim.rest[length - 1 :]
+            return replace(claim, verb=relation, rest=rest, past=past, wording=wording)
     if claim.verb != BE or not subject:
         return claim
     a_thing = subject[0].text in ("the", "our", "my")

@@ -1,5 +1,6 @@
 """Whether a later claim overrules an earlier one, by rules that would rather doubt than err."""
 
+import re
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from rlm_memory.env.lifecycle.conflicts.claims import (
     ONE_AT_A_TIME,
     STEMS,
     WORDS,
+    WORK,
     Claim,
     Word,
     claims_in,
@@ -22,10 +24,12 @@ from rlm_memory.env.lifecycle.conflicts.claims import (
 )
 
 _REVERSED = "it says the opposite"
+_ENDED = "it says that this has ended"
 _NAMED = "it names what it replaces"
 _OTHER_VALUE = "it gives another value for the same thing"
 _LONGEST_VALUE = 4
 _EITHER_OR = ("indentation", "theme", "units")
+_HOLDING = (BE, BECOME, LIVE, WORK, "use", "prefer", "drive", "have")
 _LEAD_INS = WORDS["prepositions"] | WORDS["scheduling"]
 
 
@@ -54,7 +58,7 @@ def topics(text: str) -> Iterator[tuple[str, ...]]:
         if not claim.past:
             yield (*claim.subject, "verb", claim.verb)
             marks = {each.kind for each in claim.rest[:_LONGEST_VALUE] if each.kind}
-            for mark in marks | {*claim.said[:1], *claim.replaced[:1]}:
+            for mark in marks | {*claim.said[:_LONGEST_VALUE], *claim.replaced[:1]}:
                 yield (*claim.subject, "value", mark)
 
 
@@ -65,14 +69,15 @@ def reversal_topic(claim: Claim) -> tuple[str, ...]:
 
 def _compare(old: Claim, new: Claim) -> Verdict | None:
     if old.denied != new.denied:
-        return _reversal(old, new) if old.verb == new.verb else None
+        return _reversal(old, new) if old.verb == new.verb else _ended(old, new)
     if old.denied or old.past or new.past or new.added or not _same_verb(old, new):
         return None
     if new.replaced and set(new.replaced) <= set(old.said):
         if not set(old.replaced) <= set(new.said) and not old.changed:
             return None
         left = set(old.said) - set(new.replaced) - set(new.said) - STEMS["scheduling"]
-        return Verdict(not left, _NAMED)
+        # Whoever switched from Python to Rust still knows Python.
+        return Verdict(not left and old.verb in (*_HOLDING, new.verb), _NAMED)
     if old.replaced and not old.changed and old.replaced != new.replaced:
         return None
     if old.verb in ONE_AT_A_TIME:
@@ -93,15 +98,45 @@ def _same_verb(old: Claim, new: Claim) -> bool:
 
 def _reversal(old: Claim, new: Claim) -> Verdict | None:
     if old.said == new.said:
-        small = [[w.text for w in c.rest if w.text in WORDS["prepositions"]] for c in (old, new)]
-        return Verdict(not (old.past or new.past) and small[0] == small[1], _REVERSED)
+        alike = _joints(old.rest) == _joints(new.rest) and _same_sense(old, new)
+        return Verdict(alike and not (old.past or new.past), _REVERSED)
     denial, assertion = (old, new) if old.denied else (new, old)
     if old.past or new.past:
         return None
     # "Eats no meat" is at odds with "eats meat on Sundays", but not "eats meat" with the reverse.
     wider = set(denial.said) < set(assertion.said) and (denial.said or denial.verb != BE)
     ended = new.denied and new.changed and old.said and set(old.said) < set(new.said)
+    if wider and new.denied and new.changed and _only_adds_circumstances(old, new):
+        return Verdict(_same_sense(old, new), _ENDED)
     return Verdict(False, _REVERSED) if wider or ended else None
+
+
+def _only_adds_circumstances(old: Claim, new: Claim) -> bool:
+    """As "plays chess on Sundays" does to "plays chess", and "plays chess openings" does not."""
+    size = len(new.content)
+    start, more = old.content[:size], old.content[size:]
+    if not (size and more and [w.stem for w in start] == [w.stem for w in new.content]):
+        return False
+    # "Is good at chess" is no case of "is good".
+    return more[0].text in WORDS["circumstances"] and old.verb != BE
+
+
+def _ended(old: Claim, new: Claim) -> Verdict | None:
+    """The verbs differ, but "left Initech" casts doubt on "is a tester at Initech"."""
+    if not (new.denied and new.changed and new.said) or old.past:
+        return None
+    related = old.verb in (*_HOLDING, "work", "work as") and new.verb != "like"
+    return Verdict(False, _ENDED) if related and set(new.said) <= set(old.said) else None
+
+
+def _joints(words: tuple[Word, ...]) -> list[str]:
+    """The small words that tell "to Oslo" from "from Oslo", and "his car" from "her car"."""
+    return [w.text for w in words if w.text in WORDS["prepositions"] or w.text in ("his", "their")]
+
+
+def _same_sense(old: Claim, new: Claim) -> bool:
+    """Of one and the same object, only "can swim" and "does not swim" both hold."""
+    return (old.wording == "can") == (new.wording == "can")
 
 
 def _other_holder(old: Claim, new: Claim) -> Verdict | None:
@@ -118,9 +153,50 @@ def _other_holder(old: Claim, new: Claim) -> Verdict | None:
     alike = old_rest == new_rest or (new.changed and not old_rest)
     if not (named or alike):
         return None
-    return Verdict(
-        alike and (named or (old.verb == LIVE and _bare(old) and _bare(new))), _OTHER_VALUE
-    )
+    if old.verb in (LIVE, "born in") and was[0].kind in (NAME, None):
+        sure = _lie_apart(was, now) and (
+            old.wording == new.wording or (not new.wording and new.changed)
+        )
+    elif old.verb == WORK:
+        sites = any(_is_a_site(each) for each in (was, now))
+        sure = named and not (sites or old.wording or new.wording)
+    else:
+        sure = named and old.subject[-1] not in STEMS["many"] and _comparable(was, now)
+        sure &= new.changed or old.verb not in ("work as", "called")
+    return Verdict(alike and sure, _OTHER_VALUE)
+
+
+def _lie_apart(one: list[Word], other: list[Word]) -> bool:
+    """Any other name may be a district, a region or no place at all: one moves to Google too."""
+    names = {_place_name(one), _place_name(other)}
+    return any(names <= WORDS[kind] for kind in ("cities", "countries"))
+
+
+def _place_name(words: list[Word]) -> str:
+    return "-".join(each.text for each in words)
+
+
+def _is_a_site(name: list[Word]) -> bool:
+    """One works at Initech and at its Harbour Campus, or at Heathrow Airport, all at once."""
+    return _place_name(name) in WORDS["cities"] or not STEMS["sites"].isdisjoint(stems(name))
+
+
+def _comparable(was: list[Word], now: list[Word]) -> bool:
+    """Not if one may only narrow the other: May and Monday, 9:00 and 9pm, 3 and 3.12."""
+    if was[0].kind == CLOCK and len(was) == len(now) == 1:
+        hours = [int(each[0].stem.partition(":")[0]) for each in (was, now)]
+        marked = [each[0].text.endswith("m") for each in (was, now)]
+        same = hours[0] % 12 == hours[1] % 12 and was[0].stem[-2:] == now[0].stem[-2:]
+        return not same or all(marked)
+    if _kind(was) == DAY:
+        return _date_shape(was) == _date_shape(now)
+    short, long = sorted((was[0].stem, now[0].stem), key=len)
+    return not long.startswith(f"{short}.")
+
+
+def _date_shape(date: list[Word]) -> set[str]:
+    shapes = {"weekday": r".+day", "month": r"\D+", "quarter": r"q\d", "digits": r".+"}
+    return {next(k for k, shape in shapes.items() if re.fullmatch(shape, w.text)) for w in date}
 
 
 def _holder(claim: Claim) -> tuple[list[Word], tuple[str, ...]]:
@@ -131,10 +207,6 @@ def _holder(claim: Claim) -> tuple[list[Word], tuple[str, ...]]:
     else:
         name = list(takewhile(lambda each: each.text not in WORDS["prepositions"], words))
     return name, stems(words[len(name) :])
-
-
-def _bare(claim: Claim) -> bool:
-    return len(claim.content) == len(claim.rest)
 
 
 def _other_value(old: Claim, new: Claim) -> Verdict | None:
@@ -149,7 +221,20 @@ def _other_value(old: Claim, new: Claim) -> Verdict | None:
         sure = _attribute(old, new, kind, stems(before))
     else:
         sure = _object(verb, new, kind, bool(before), bool(after))
-    return None if sure is None else Verdict(sure, _OTHER_VALUE)
+    if sure is None:
+        return None
+    # "At least 5" and "at least 8" both hold, as do "a 2 year old" and "a 5 year old".
+    bounded = any(each.text in WORDS["bounds"] for each in (*before, *after))
+    one_of_many = verb == "have" and old.rest[0].text in ("a", "an")
+    described = kind is None and any(map(_describes, (was, now)))
+    doubt = bounded or one_of_many or described or not _comparable(was, now)
+    return Verdict(sure and not doubt, _OTHER_VALUE)
+
+
+def _describes(value: list[Word]) -> bool:
+    """Whether it says what a thing is like, not which it is: a favourite dish is also spicy."""
+    last = value[-1].text
+    return last in WORDS["qualities"] or last.endswith(("ed", "ful", "ous", "ive", "able", "ish"))
 
 
 def _attribute(old: Claim, new: Claim, kind: str | None, before: tuple[str, ...]) -> bool | None:
@@ -161,12 +246,17 @@ def _attribute(old: Claim, new: Claim, kind: str | None, before: tuple[str, ...]
     direct = set(before) <= STEMS["scheduling"]
     if kind is None:
         placed = before[0] in STEMS["keeping"] if before else old.subject[-1] in STEMS["roles"]
-        return direct if singled else False if new.changed or placed else None
+        chosen = direct and not subject.isdisjoint(STEMS["choosing"])
+        return chosen if singled else False if new.changed or placed else None
     if kind == NAME:
-        return new.changed or (direct and (singled or not subject.isdisjoint(STEMS["roles"])))
+        return direct and (singled or old.subject[-1] in STEMS["roles"])
+    # "Is now available on Android" adds a value, where "was moved to Friday" replaces one.
+    replaces = new.verb == BECOME or (new.changed and direct)
     if kind in ("days", "mixed"):
-        return new.changed
-    return new.changed or direct or (kind.startswith(NUMBER) and old.subject != ("i",))
+        return replaces
+    if kind in WORDS["several"]:
+        return direct and (singled or (replaces and kind not in ("nationality", "code", "system")))
+    return replaces or direct or (kind.startswith(NUMBER) and before[0] in STEMS["limiting"])
 
 
 def _object(verb: str, new: Claim, kind: str | None, before: bool, after: bool) -> bool | None:
@@ -182,8 +272,15 @@ def _object(verb: str, new: Claim, kind: str | None, before: bool, after: bool) 
             return True
         return False if new.changed or verb in ("prefer", "drive") or (shared and kind) else None
     if counted or kind in (DAY, CLOCK, "days", "mixed"):
-        return new.changed or (verb in STEMS["measuring"] and kind not in ("days", "mixed"))
-    return new.changed or verb == "prefer" or kind in _EITHER_OR or (verb == "use" and after)
+        if kind in ("days", "mixed"):
+            return new.verb == BECOME
+        return new.verb == BECOME or verb in STEMS["measuring"] or (new.changed and kind != DAY)
+    if verb == "prefer" or new.verb == BECOME:
+        return verb in _HOLDING or kind not in WORDS["several"]
+    # Two tools may serve one purpose, so only "now" shows that one took the other's place.
+    if verb == "use":
+        return kind in _EITHER_OR or (new.changed and after)
+    return new.changed and kind not in WORDS["several"]
 
 
 def _difference(old: Claim, new: Claim) -> tuple[list[Word], list[Word], list[Word], list[Word]]:

@@ -192,7 +192,7 @@ def test_a_model_judges_what_rules_miss_or_doubt(living, model, clock, texts, an
     assert len(model.asked["judge"]) == 1
 
 
-@pytest.mark.parametrize("name", ["tuning", "held_out"])
+@pytest.mark.parametrize("name", ["tuning", "second", "hard"])
 def test_the_rules_meet_their_targets(store, name):
     found = suite.outcomes(suite.SETS / f"{name}.tsv", store.settings)
     assert [figure.name for figure in suite.figures(found) if figure.met is False] == []
