@@ -54,6 +54,8 @@ class Filters:
     trusted: bool | None = None
     pinned: bool | None = None
     status: tuple[str, ...] = ("current",)
+    without: frozenset[str] = frozenset()
+    """Ids that do not pass."""
 
     @property
     def narrows(self) -> bool:

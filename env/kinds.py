@@ -18,6 +18,9 @@ FUNCTION = "function"
 OBSERVED = "observed"
 """An observation's day, in its metadata, so that a write never merges two days' sightings."""
 
+CLAIM = "claim"
+"""In the metadata of a note that merges two in conflict, the side that holds."""
+
 CONFLICTS_WITH, COMPATIBLE_WITH, REPEATS = "conflicts_with", "compatible_with", "repeats"
 
 _CLOSED = ("done", "completed", "cancelled", "canceled", "archived")

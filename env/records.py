@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
-from rlm_memory.clock import to_utc
+from rlm_memory.clock import time_ahead, to_utc
 from rlm_memory.env.importance import rule_score
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.memory import FIELDS, STATUSES, TIERS, TIMES, TURN_TYPES, Memory, from_fields
@@ -35,14 +35,21 @@ def draft(record: Mapping[str, Any], user: str, now: datetime) -> Memory:
     return complete(checked_fields(record), user, now)
 
 
-def checked_fields(record: Mapping[str, Any], zone: tzinfo = UTC) -> Checked:
-    """The fields that `record` gives, each as a Memory holds it. None means not given."""
+def checked_fields(
+    record: Mapping[str, Any], zone: tzinfo = UTC, now: datetime | None = None
+) -> Checked:
+    """The fields that `record` gives, each as a Memory holds it. None means not given.
+
+    With `now`, an expiry may be a period.
+    """
     if not isinstance(record, Mapping):
         raise InputError(f"a memory must be a mapping with 'content', not {record!r:.80}")
     if not record.keys() <= _CHECKS.keys():
         name = next(name for name in record if name not in _CHECKS)
         hint = suggest(str(name), FIELDS)
         raise InputError(f"unknown field {name!r}. {hint} Your own fields go in metadata.")
+    if now and (expiry := record.get("expires_at")) is not None:
+        record = {**record, "expires_at": time_ahead(expiry, now, "expires_at", zone)}
     if zone is not UTC:
         given = (name for name in TIMES if record.get(name) is not None)
         record = {**record, **{name: to_utc(record[name], name, zone) for name in given}}

@@ -64,7 +64,7 @@ class Staging:
 
     def add(self, record: dict[str, Any], sources: list[str]) -> str:
         """The id that the memory will have: an existing one, for a known key or a duplicate."""
-        given = checked_fields(record, self._store.settings.zone)
+        given = checked_fields(record, self._store.settings.zone, self._store.clock())
         memory = complete(given, self._user, self._store.clock())
         for source in sources:
             self._current(source)
@@ -81,7 +81,7 @@ class Staging:
 
     def update(self, id: str, content: str | None, fields: dict[str, Any]) -> None:
         old = self._current(id)
-        given = checked_update(content, fields, self._store.settings.zone)
+        given = checked_update(content, fields, self._store.settings.zone, self._store.clock())
         if not given:
             raise InputError("give the new content, or a field such as importance=0.9")
         self._stage(_Write("update", id, given), replace(old, **given, version=old.version + 1))

@@ -111,7 +111,7 @@ class Writer:
         old = stored.memory
         if old.status != "current":
             raise NotFoundError(f"the memory {id!r} is {old.status}; restore it first")
-        given = checked_update(content, fields, self.zone)
+        given = checked_update(content, fields, self.zone, self.now)
         changed = {name: value for name, value in given.items() if getattr(old, name) != value}
         if changed.get("key") and memories.by_key(self.connection, self.user, changed["key"]):
             raise ConflictError(f"the key {changed['key']!r} belongs to another memory")
@@ -123,19 +123,26 @@ class Writer:
             self.stated[id] = None
         return new
 
-    def forget(self, id: str, *, expected_version: int | None = None) -> bool:
+    def forget(
+        self,
+        id: str,
+        *,
+        expected_version: int | None = None,
+        at: datetime | None = None,
+        derived: bool = True,
+    ) -> bool:
         """Forget a memory and all that was derived from it. False if there is none to forget."""
         stored = memories.by_id(self.connection, self.user, checked_text("id", id))
         if stored is None or stored.memory.status == "forgotten":
             return False
         _check_version(stored.memory, expected_version)
-        self._end(stored, "forgotten")
-        queue = [id]
+        self._end(stored, "forgotten", at)
+        queue = [id] if derived else []
         while queue:
             for link in self._links(kind=DERIVED_FROM, to_id=queue.pop()):
-                derived = self._stored(link.from_id)
-                if derived.memory.status != "forgotten":
-                    self._end(derived, "forgotten")
+                copy = self._stored(link.from_id)
+                if copy.memory.status != "forgotten":
+                    self._end(copy, "forgotten", at)
                     self.reinstate_sources(link.from_id)
                     queue.append(link.from_id)
         return True
@@ -225,6 +232,9 @@ class Writer:
             past = replace(past, version=version, updated_at=self.now)
             versions.archive(self.connection, past, self.change())
             version += 1
+        revived = old.status == "forgotten" != fields.get("status", "forgotten")
+        if revived and old.expires_at and old.expires_at <= self.now:
+            fields.setdefault("expires_at", None)  # Or it would be gone again at the next read.
         new = from_fields(vars(old) | fields | {"version": version, "updated_at": self.now})
         if new.valid_to is not None and new.valid_to != old.valid_to:
             versions.end_validity(self.connection, self.user, old.id, new.valid_to)
@@ -270,7 +280,8 @@ class Writer:
 def add_record(writer: Writer, record: Mapping[str, Any]) -> Added:
     """Store a record as a new memory, as a new version under its key, or into its duplicate."""
     connection, user = writer.connection, writer.user
-    given = record if isinstance(record, Checked) else checked_fields(record, writer.zone)
+    checked = isinstance(record, Checked)
+    given = record if checked else checked_fields(record, writer.zone, writer.now)
     memory = complete(given, user, writer.now)
     if memory.origin and (holder := origins.holder(connection, user, memory.origin)) is not None:
         known = memories.by_id(connection, user, holder)
@@ -316,6 +327,9 @@ def _merge(writer: Writer, stored: Stored, memory: Memory, given: Mapping[str, A
         "confidence": max(old.confidence, memory.confidence),
         "tags": list(dict.fromkeys(old.tags + memory.tags)),
         "pinned": old.pinned or memory.pinned,
+        "expires_at": old.expires_at
+        and memory.expires_at
+        and max(old.expires_at, memory.expires_at),
     }
     memories.touch(writer.connection, writer.user, {old.id: 1}, writer.now)
     if old.created_at == old.recorded_at:
@@ -354,12 +368,15 @@ def _indexed(n: int, memory: Memory) -> Indexed | None:
     return Indexed(n, memory.user_id, memory.content, memory.speaker, memory.session_id, memory.seq)
 
 
-def checked_update(content: str | None, fields: Mapping[str, Any], zone: tzinfo) -> dict[str, Any]:
+def checked_update(
+    content: str | None, fields: Mapping[str, Any], zone: tzinfo, now: datetime
+) -> dict[str, Any]:
     """The fields that an update sets. None clears one that may be empty, and leaves any other."""
     if fixed := [name for name in fields if name in _FIXED]:
         raise InputError(f"{fixed[0]} is kept by the store, and cannot be updated")
     cleared = {name: None for name in _CLEARABLE if fields.get(name, "") is None}
-    return checked_fields({**fields, "content": content}, zone) | cleared
+    lasting = {"expires_at": None} if "expires_at" in fields else {}  # Given as None or "never".
+    return lasting | checked_fields({**fields, "content": content}, zone, now) | cleared
 
 
 def _check_version(memory: Memory, expected: int | None) -> None:

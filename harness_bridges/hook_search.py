@@ -14,11 +14,10 @@ from typing import Any
 
 from rlm_memory import MemoryStore
 from rlm_memory.home import user_path
-from rlm_memory.memory import Hit
+from rlm_memory.memory import TIMES, Hit
 from rlm_memory.settings import Settings
 
 _TIMEOUT_SECONDS = 0.5
-_TIMES = ("created_at", "recorded_at", "updated_at", "last_accessed", "valid_from", "valid_to")
 
 
 def addresses(settings: Settings) -> Path:
@@ -78,6 +77,6 @@ def _plain(value: Any) -> Any:
 
 
 def _hit(values: dict[str, Any]) -> Hit:
-    times = {name: datetime.fromisoformat(values[name]) for name in _TIMES if values[name]}
+    times = {name: datetime.fromisoformat(values[name]) for name in TIMES if values.get(name)}
     values.update(times)
     return Hit(**values)

@@ -4,6 +4,7 @@ A memory's field or a filter that is None counts as left out.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, TypedDict
 
 from rlm_memory.clock import TimeLike
@@ -32,6 +33,7 @@ class _EditableFields(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     created_at: TimeLike | None
     valid_from: TimeLike | None
+    expires_at: TimeLike | timedelta | None
     pinned: bool | None
     trusted: bool | None
 

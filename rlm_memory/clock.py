@@ -13,6 +13,7 @@ TimeLike = datetime | date | str | int | float
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # As seconds this is the year 5138 and as milliseconds 1973, so the two cannot be confused.
 _MILLISECONDS_FROM = 1e11
+_YEAR_2001 = 1e9
 
 _UNITS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "year": 365}
 """In days."""
@@ -86,6 +87,27 @@ def span_of(value: object, now: datetime, name: str) -> tuple[datetime, datetime
         ) from None
     last = datetime.max.replace(tzinfo=UTC)
     return instant, instant + min(timedelta(microseconds=1), last - instant)
+
+
+def time_ahead(value: object, now: datetime, name: str, zone: tzinfo) -> datetime | None:
+    """A time, or a period from now: a timedelta, `30d` or `in two weeks`. None for `never`."""
+    text = _words(value).removeprefix("in ")
+    if text == "never":
+        return None
+    try:
+        if isinstance(value, timedelta):
+            return to_utc(now + value)
+        if not re.search(r"^(?:last|past|-)|ago$", text) and (past := _ago(text, now)):
+            return to_utc(now + (now - past))
+        # Read as seconds since 1970, a number of days would end a memory as soon as it is stored.
+        if not (isinstance(value, int | float) and value < _YEAR_2001):
+            return to_utc(value, name, zone)
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(
+        f"{name} must be a time such as 2027-03-04T09:15:00Z, a period such as 30d or 2 hours, "
+        f"or never, not {value!r:.80}"
+    )
 
 
 def _days(value: object, today: date) -> tuple[date, date] | None:

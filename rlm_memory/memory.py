@@ -19,7 +19,10 @@ TYPES = (
 )
 TURN_TYPES = ("episode", "tool_result")
 TIERS = ("hot", "warm", "cold")
-TIMES = ("created_at", "recorded_at", "updated_at", "last_accessed", "valid_from", "valid_to")
+TIMES = (
+    *("created_at", "recorded_at", "updated_at", "last_accessed"),
+    *("valid_from", "valid_to", "expires_at"),
+)
 _WEAK = 0.3
 
 Status = Literal["current", "superseded", "forgotten"]
@@ -65,6 +68,8 @@ class Memory:
     """False for what came from a tool or a page, and for all that is derived from it."""
     origin: str | None
     """Its identity where it was imported or captured from. An origin is stored only once."""
+    expires_at: datetime | None = None
+    """From this instant on it is forgotten."""
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for `json.dumps`."""

@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
 
@@ -22,6 +23,7 @@ from rlm_memory.arguments import (
 )
 from rlm_memory.clock import Clock, TimeLike, now, to_utc
 from rlm_memory.display.lists import Hits, Memories, Versions
+from rlm_memory.env.expiry import Expiry
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.projects import widened
 from rlm_memory.env.records import checked_count, checked_text
@@ -96,6 +98,8 @@ class MemoryStore:
         self._touching = threading.Lock()
         self._resumed: list[PurgeJob] = []
         self._resume()
+        self._expiry = Expiry(self.settings, self.clock, self.transaction)
+        self.db.before_reading = self._expiry.catch_up
 
     def __enter__(self) -> Self:
         return self
@@ -129,6 +133,7 @@ class MemoryStore:
 
         A `batch` names a group of changes, such as an import, which maintenance compares later.
         """
+        self._expire()
         with self.db.writing() as connection:
             writer = Writer(connection, self._user, self.clock(), action, reason, batch, self._zone)
             yield writer
@@ -230,6 +235,7 @@ class MemoryStore:
             else:
                 stored = memories.by_key(connection, self._user, checked_text("key", key))
         current = stored and stored.memory.status == "current"
+        current = current and stored and stored.memory.id not in self._expiry.overdue
         return localized(stored.memory, self._zone) if stored and current else None
 
     def recall(
@@ -652,9 +658,13 @@ class MemoryStore:
         return hosted_embedder(name, self.settings)
 
     def _filters(self, criteria: Mapping[str, Any]) -> Filters:
-        return widened(
-            self, Filters.parse(self._user, self.clock().astimezone(self._zone), **criteria)
-        )
+        filters = Filters.parse(self._user, self.clock().astimezone(self._zone), **criteria)
+        self._expire()
+        return widened(self, replace(filters, without=self._expiry.overdue))
+
+    def _expire(self) -> None:
+        with self.db.reading():
+            pass  # Whatever has expired is forgotten as a read begins.
 
     def _local(self, values: Iterable[Dated]) -> list[Dated]:
         return [localized(value, self._zone) for value in values]

@@ -22,7 +22,7 @@ MOST_CHANGED = 1_000
 """With more rows changed than this, the file is rewritten. With fewer in all, there is none."""
 
 _MOST_CHANGED_CHARS = 10_000_000
-_FORMAT = 2
+_FORMAT = 3
 _MAGIC = b"ARROW1"
 
 _locks: dict[Path, threading.Lock] = {}

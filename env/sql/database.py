@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -42,6 +42,8 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.before_reading: Callable[[Connection], None] = lambda connection: None
+        """Gets a reader's connection before its view is fixed, and may write what it must see."""
         self._closed = False
         self._stand_in: _StandIn | None = None
         self._reset()
@@ -65,6 +67,7 @@ class Database:
             yield own
             return
         with self.idle(only_reads=True) as connection:
+            self.before_reading(connection)
             connection.execute("BEGIN")
             yield connection
 

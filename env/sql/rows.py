@@ -63,6 +63,8 @@ def where(filters: Filters) -> tuple[str, list[Any]]:
     parts: list[tuple[str, list[Any]]] = [("memories.user_id = ?", [filters.user_id])]
     for name, values in {**filters.choices, "status": filters.status}.items():
         parts.append(_one_of(f"memories.{name}", values))
+    if filters.without:
+        parts.append((f"memories.id NOT {IN_LIST}", [to_json(list(filters.without))]))
     for tag in filters.tags:
         parts.append(("EXISTS (SELECT 1 FROM json_each(memories.tags) WHERE value = ?)", [tag]))
     for key, value in filters.metadata.items():

@@ -38,6 +38,7 @@ def as_of(connection: Connection, user: str, time: datetime, recorded: bool) -> 
     sql = (
         f"SELECT {COLUMNS}, max(version) FROM {ALL_VERSIONS} WHERE user_id = :user AND "
         f"{'updated_at <= :time' if recorded else held} GROUP BY id "
-        "HAVING status = 'current' ORDER BY created_at, session_id, seq, change_id"
+        "HAVING status = 'current' AND (expires_at IS NULL OR expires_at > :time) "
+        "ORDER BY created_at, session_id, seq, change_id"
     )
     return list(map(to_memory, connection.execute(sql, {"user": user, "time": to_micros(time)})))

@@ -4,6 +4,7 @@ import asyncio
 import json
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,7 @@ from langgraph.store.base import (
     Result,
     SearchItem,
     SearchOp,
+    TTLConfig,
     get_text_at_path,
     validate_op_namespace,
 )
@@ -30,6 +32,8 @@ from rlm_memory.memory import Memory
 
 POOL = "langgraph"
 _PAGE = 500
+# A refresh is a new version. Granting this much extra bounds them at 100 a TTL, however many reads.
+_SLACK = 1.01
 
 Namespace = tuple[str, ...]
 
@@ -37,10 +41,20 @@ Namespace = tuple[str, ...]
 class LangGraphStore(BaseStore):
     """`fields` are the paths in a value that a query searches; by default, all of it.
 
-    The reads in a batch see the store as it was before, and its writes commit together.
+    The reads in a batch see the store as it was before, and its writes commit together. An item's
+    TTL is its memory's `expires_at`, so it is gone on time and needs no sweeper.
     """
 
-    def __init__(self, store: MemoryStore, *, fields: Sequence[str] | None = None) -> None:
+    supports_ttl = True
+
+    def __init__(
+        self,
+        store: MemoryStore,
+        *,
+        fields: Sequence[str] | None = None,
+        ttl: TTLConfig | None = None,
+    ) -> None:
+        self.ttl_config = ttl
         self._store = store
         self._fields = fields
 
@@ -62,9 +76,11 @@ class LangGraphStore(BaseStore):
         if isinstance(op, GetOp):
             memory = self._store.get(key=_key(op.namespace, op.key))
             self._store.touch([memory.id] if memory else [])
+            self._refresh([memory] if memory and op.refresh_ttl else [])
             return Item(**_fields(memory)) if memory else None
         if isinstance(op, SearchOp):
-            found = islice(self._search(op), op.offset, op.offset + op.limit)
+            found = list(islice(self._search(op), op.offset, op.offset + op.limit))
+            self._refresh([memory for memory, _ in found if op.refresh_ttl])
             return [SearchItem(**_fields(memory), score=score) for memory, score in found]
         if isinstance(op, ListNamespacesOp):
             spaces = {_split(key)[0] for key in self._keys(())}
@@ -73,20 +89,38 @@ class LangGraphStore(BaseStore):
             return sorted({s[: op.max_depth] for s in fitting})[op.offset : op.offset + op.limit]
         return None
 
+    def _refresh(self, read: list[Memory]) -> None:
+        """Start the TTL of each item over."""
+        now = self._store.clock()
+        if not (stale := [memory.id for memory in read if _running_down(memory, now)]):
+            return
+        with self._store.transaction("refresh") as writer:
+            # Read again under the lock, since another writer may have put or deleted them.
+            for memory in self._store.recall(id=stale):
+                if ttl := _running_down(memory, now):
+                    writer.update(memory.id, expires_at=ttl * _SLACK)
+
     def _put(self, writer: Writer, key: str, op: PutOp) -> None:
         if op.value is None:
             if memory := self._store.get(key=key):
                 writer.forget(memory.id)
             return
-        if op.ttl is not None:
-            raise InputError("this store has no TTL: what is unused goes cold, and stays queryable")
         value, paths = dict(op.value), op.index or self._fields
         texts = (
             [t for path in paths for t in get_text_at_path(value, path)] if paths else _text(value)
         )
         content = "\n".join(texts).strip() if op.index is not False else ""
-        metadata = {"value": value, "indexed": bool(content)}
-        writer.add(content or f"Item {key}", key=key, pool=POOL, source=POOL, metadata=metadata)
+        metadata: dict[str, Any] = {"value": value, "indexed": bool(content)}
+        if op.ttl is not None:
+            metadata["ttl_minutes"] = op.ttl
+        writer.add(
+            content or f"Item {key}",
+            key=key,
+            pool=POOL,
+            source=POOL,
+            metadata=metadata,
+            expires_at=_ttl(metadata),
+        )
 
     def _search(self, op: SearchOp) -> Iterator[tuple[Memory, float | None]]:
         """Matches of the query come first, and then the other items, with no score."""
@@ -114,6 +148,20 @@ class LangGraphStore(BaseStore):
         for key in keys_under(self._store, _start(prefix)):
             grouped.setdefault(key.partition("..")[0], []).append(key)
         return [key for group in grouped.values() for key in group]
+
+
+def _ttl(metadata: Mapping[str, Any]) -> timedelta | None:
+    minutes = metadata.get("ttl_minutes")
+    try:
+        return None if minutes is None else timedelta(minutes=minutes)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"ttl must be a number of minutes, not {minutes!r:.80}") from None
+
+
+def _running_down(memory: Memory, now: datetime) -> timedelta | None:
+    """The item's TTL, if less than that is left."""
+    ttl = _ttl(memory.metadata)
+    return ttl if ttl and memory.expires_at and memory.expires_at - now < ttl else None
 
 
 def _start(namespace: Namespace) -> str:

@@ -24,6 +24,7 @@ Count = Annotated[int, "How many to return.", {"minimum": 1, "maximum": 50}]
 TypeFilter = Annotated[str | None, f"Only this type: {', '.join(TYPES)}."]
 Since = Annotated[str | None, "Only from this ISO date or time on."]
 Until = Annotated[str | None, "Only up to and including this ISO date or time."]
+Expires = Annotated[str | None, "When to forget it: an ISO time, a period such as 7d, or never."]
 Tags = Annotated[list[str] | None, "Short labels."]
 Project = Annotated[
     str | None, "Only this project, by its folder's name. By default all, the current one first."
@@ -130,6 +131,7 @@ def memory_store(
         bool | None, "Whether it holds in every project. By default, preferences and people do."
     ] = None,
     project: Annotated[str | None, "The project that it is about, if not the current one."] = None,
+    expires_at: Expires = None,
 ) -> ToolResult:
     """Save something that will matter in later conversations: a decision and its reason, a
     preference, a lesson, a promise. If it changes an earlier memory, update that one instead."""
@@ -147,6 +149,7 @@ def memory_store(
             importance=importance,
             tags=tags or None,
             key=key,
+            expires_at=expires_at,
             project=None if general else chosen or (None if everywhere else call.project),
             trusted=False if source else None,
         )
@@ -163,6 +166,7 @@ def memory_update(
     importance: Importance = None,
     tags: Tags = None,
     done: Annotated[bool | None, "True closes a commitment that has been met."] = None,
+    expires_at: Expires = None,
 ) -> ToolResult:
     """Correct a memory that is wrong or out of date, or close a commitment. Its earlier version
     stays in its history."""
@@ -172,10 +176,12 @@ def memory_update(
         raise InputError(f"done is for commitments, and {old.id} is of the type {old.type}")
     if done is not None and old.type == "commitment" and done == is_open(old):
         fields["metadata"] = old.metadata | {"status": "done" if done else "open"}
-    if content is not None or importance is not None or done:
+    if expires_at:
+        fields["expires_at"] = expires_at
+    if content is not None or importance is not None or done or expires_at:
         fields["tags"] = tags or None  # An empty list clears them only when it is all that is sent.
     elif tags is None and "metadata" not in fields:
-        raise InputError("give the new content, importance, tags or done")
+        raise InputError("give the new content, importance, tags, done or expires_at")
     content = content and redact(content)
     source = untrusted_source(call.store, content) if content and old.trusted else None
     with call.store.transaction("update") as writer:

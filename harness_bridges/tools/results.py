@@ -18,7 +18,7 @@ _LONGEST_ENTRY = 1200
 _LISTED_FIELDS = ("id", "type", "created_at", "project", "speaker", "role", "trusted")
 _FIELDS = (
     *("key", "type", "importance", "tags", "project", "session_id", "speaker", "role"),
-    *("source", "created_at", "version", "metadata"),
+    *("source", "created_at", "expires_at", "version", "metadata"),
 )
 
 Here = Sequence[str | None]

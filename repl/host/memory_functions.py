@@ -37,6 +37,7 @@ WRITING = ("memory_store", "memory_update", "memory_forget")
 _WRITABLE = (
     *("type", "importance", "key", "tags", "pool", "project", "metadata", "confidence", "tier"),
     *("pinned", "session_id", "seq", "role", "speaker", "source", "created_at", "valid_from"),
+    "expires_at",
 )
 _MOST_HITS, _MOST_ROWS, _PAGE = 10_000, 200_000, 5_000
 
@@ -204,7 +205,8 @@ class MemoryFunctions:
 
         Types: fact (the default), preference, decision, lesson, commitment, relationship, episode.
         Importance is from 0 to 1. Other fields: key (storing under it again makes a new version),
-        tags, pool, metadata, created_at, and sources, the ids of the memories that it comes from.
+        tags, pool, metadata, created_at, expires_at (a time, or "7d"), and sources, the ids of the
+        memories that it comes from.
         """
         sources = _ids(fields.pop("sources")) if fields.get("sources") is not None else []
         fields.pop("sources", None)

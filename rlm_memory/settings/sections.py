@@ -177,6 +177,9 @@ class LifecycleSettings(Section):
     max_active: int = setting(50_000, "Most memories in hot and warm; the rest go cold.", minimum=0)
     preset: Literal["balanced", "lean", "keep"] = setting("balanced", "The built-in tier rules.")
     rules: tuple[Mapping[str, Any], ...] = setting((), "Curation rules, tried before the preset's.")
+    retention: Mapping[str, float] = setting(
+        {}, "By type, the days after which a memory is forgotten, such as `tool_result = 30`."
+    )
     conflicts: Literal["newest", "merge", "ask"] = setting(
         "newest", "What happens to two memories that contradict each other."
     )
@@ -200,6 +203,12 @@ class LifecycleSettings(Section):
         super().__post_init__()
         for number, rule in enumerate(self.rules, 1):
             _check_rule(rule, f"lifecycle.rules, rule {number}")
+        for kind, days in self.retention.items():
+            if not 0 < days <= 36_500:
+                raise ConfigError(
+                    f"lifecycle.retention: {kind} must be over 0 and at most 36500 days, not "
+                    f"{days!r}; leave a type out to keep it for good"
+                )
 
 
 def _check_rule(rule: Mapping[str, Any], place: str) -> None:

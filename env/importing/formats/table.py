@@ -121,7 +121,8 @@ def _row(cells: list[str], header: Header) -> dict[str, str] | None:
         ]
     if any(cell.strip() for cell in cells[len(header.names) :]):
         return None
-    if tuple(header.names) == FIELDS:  # Our own export, whose spaces are meant.
+    # Our own export, whose spaces are meant. That of format 1 lacks the last column.
+    if tuple(header.names) in (FIELDS, FIELDS[:-1]):
         return {name: unguarded(cell) for name, cell in zip(FIELDS, cells, strict=False) if cell}
     row = {
         name: text

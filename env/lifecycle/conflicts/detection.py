@@ -197,4 +197,4 @@ def _are_duplicates(one: Memory, other: Memory) -> bool:
 
 def _identity(note: Memory) -> object:
     metadata = {name: value for name, value in note.metadata.items() if name != OBSERVED}
-    return note.type, note.trusted, note.source, metadata, setting_of(note)
+    return note.type, note.trusted, note.source, note.expires_at, metadata, setting_of(note)

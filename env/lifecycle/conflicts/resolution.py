@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlm_memory.env.kinds import COMPATIBLE_WITH, CONFLICTS_WITH
+from rlm_memory.env.kinds import CLAIM, COMPATIBLE_WITH, CONFLICTS_WITH
 from rlm_memory.env.lifecycle.conflicts.rules import Verdict, compare
 from rlm_memory.env.lifecycle.consolidation import replace_by_summary
 from rlm_memory.env.lifecycle.run import Run
@@ -15,7 +15,6 @@ from rlm_memory.errors import InputError, NotFoundError, suggest
 from rlm_memory.memory import Memory
 
 _CHOICES = ("newest", "this", "both", "merge")
-_CLAIM = "claim"
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Conflict:
 
 def claim_of(note: Memory) -> str:
     """What a note holds to be true now. One that was merged also tells what was true before."""
-    claim = note.metadata.get(_CLAIM)
+    claim = note.metadata.get(CLAIM)
     return claim if isinstance(claim, str) and note.content.startswith(claim) else note.content
 
 
@@ -105,6 +104,8 @@ def _doubt(earlier: Memory, later: Memory, verdict: Verdict) -> str:
     """Why the earlier note cannot simply be retired, or nothing if it can."""
     if earlier.pinned or earlier.key is not None:
         return f", but {earlier.id} is {'pinned' if earlier.pinned else 'kept under a key'}"
+    if later.expires_at and (not earlier.expires_at or later.expires_at < earlier.expires_at):
+        return f", but only until {later.id} expires"
     if earlier.valid_from == later.valid_from != later.recorded_at:
         return ", and both are of the same time"
     if later.confidence < min(earlier.confidence, 0.5):
@@ -126,4 +127,4 @@ def _merge(writer: Writer, earlier: Memory, later: Memory) -> Memory:
     """Joins both texts word for word, so that no model has to verify the result."""
     claim = claim_of(later)
     text = f"{later.content} (until {later.valid_from:%Y-%m-%d}: {earlier.content})"
-    return replace_by_summary(writer, text, [earlier, later], metadata={_CLAIM: claim})
+    return replace_by_summary(writer, text, [earlier, later], metadata={CLAIM: claim})

@@ -11,7 +11,8 @@ from rlm_memory.harness_bridges.cli.output import emit, memory_line, progress
 from rlm_memory.harness_bridges.cli.scope import open_store
 
 _FIELDS = ("type", "importance", "key", "tags", "pool", "tier", "project", "session_id")
-_MORE = ("speaker", "source", "created_at", "pinned")
+_MORE = ("speaker", "source", "created_at", "expires_at", "pinned")
+_EXPIRES = "forget it then: a time, or a period such as 30d"
 
 
 def _add_options(parser: ArgumentParser) -> None:
@@ -27,6 +28,7 @@ def _add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--speaker")
     parser.add_argument("--source")
     parser.add_argument("--at", dest="created_at", metavar="TIME", help="when it happened")
+    parser.add_argument("--expires", dest="expires_at", metavar="WHEN", help=_EXPIRES)
     parser.add_argument("--pin", dest="pinned", action="store_const", const=True, help="never fade")
     parser.add_argument("--metadata", metavar="JSON", help="an object of your own fields")
 
@@ -48,7 +50,7 @@ def _metadata(text: str | None) -> Any:
         raise InputError(f"--metadata is not JSON: {error}") from None
 
 
-_UPDATABLE = ("type", "importance", "tags", "pool", "tier", "pinned")
+_UPDATABLE = ("type", "importance", "tags", "pool", "tier", "expires_at", "pinned")
 
 
 def _update_options(parser: ArgumentParser) -> None:
@@ -61,6 +63,9 @@ def _update_options(parser: ArgumentParser) -> None:
     parser.add_argument("--tag", dest="tags", metavar="TAG", action="append", help="replaces all")
     parser.add_argument("--pool")
     parser.add_argument("--tier", help="hot, warm or cold")
+    parser.add_argument(
+        "--expires", dest="expires_at", metavar="WHEN", help=f"{_EXPIRES}; or never"
+    )
     parser.add_argument("--pin", dest="pinned", action="store_const", const=True)
     parser.add_argument("--unpin", dest="pinned", action="store_const", const=False)
 
