@@ -10,6 +10,7 @@ from rlm_memory.env.context import relevance
 from rlm_memory.env.importance import POTENTIAL, STRUCTURAL, strength
 from rlm_memory.env.kinds import CHECKPOINT, HANDOFF, PROMOTED, RECORDS, REFLECTION
 from rlm_memory.env.lifecycle.recap import closing_turns, open_commitments
+from rlm_memory.env.outdated import uncorrected
 from rlm_memory.env.sql import heartbeats, maintenance, memories, projects
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.store import Store
@@ -150,6 +151,7 @@ class Sources:
                 project=None if self.project is None else [self.project, None],
             )
             hits = [hit for hit in found if self._allowed(hit) and hit.type not in _DATED]
+            hits = uncorrected(self.connection, self._user, hits)
             if len(found) < wanted or len(hits) >= _ENOUGH_HITS:
                 break
         reason = "matches the task" if self.task else "related to the last session"

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlm_memory.env.kinds import HANDOFF, is_open
 from rlm_memory.env.lines import quote
+from rlm_memory.env.outdated import uncorrected
 from rlm_memory.env.sql import heartbeats, maintenance, sessions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.store import Store
@@ -97,6 +98,7 @@ def closing_turns(connection: Connection, user: str, session_id: str, count: int
     found: list[Memory] = []
     for id in lineage(connection, user, session_id):
         turns = sessions.turns(connection, user, id, count * 20, last=True)
+        turns = uncorrected(connection, user, turns)
         # A turn that a later import added has a later `seq` than those said after it.
         found += sorted((t for t in turns if t.trusted), key=lambda t: t.created_at, reverse=True)
         if len(found) >= count:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from rlm_memory.clock import Clock
 from rlm_memory.env.filters import Filters
+from rlm_memory.env.outdated import corrections_first
 from rlm_memory.env.search import chunks, ranking, updates
 from rlm_memory.env.search.candidates import Candidates, Gatherer, MeaningSearch
 from rlm_memory.env.search.indexing import Indexer, Progress, Synced
@@ -73,6 +74,8 @@ class Searcher:
         if hits is None:
             hits = rank(None)
         hits = reranker.rerank(parsed.text, hits) if reranker else hits
+        with self._db.reading() as connection:
+            hits = corrections_first(connection, filters, hits, top_k)
         return updates.marked(hits[:top_k], hits, parsed.terms) if cut else hits
 
     def vectors(self, ids: Iterable[str]) -> "dict[str, Vectors]":
