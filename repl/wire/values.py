@@ -223,6 +223,10 @@ def _decode_table(tag: str, payload: Any) -> "pd.DataFrame | pd.Series[Any]":
 
     levels, labels, body = payload
     arrays = [pd.Index(_decode_column(*column), name=name) for name, column in levels]
+    # Labels become the keys of dicts, so one that cannot be is refused here and not there.
+    for names in (labels if tag == "frame" else [labels], *arrays):
+        if not isinstance(names, pd.Index) or names.dtype.kind == "O":
+            hash(tuple(names))
     index = arrays[0] if len(arrays) == 1 else pd.MultiIndex.from_arrays(arrays)
     if tag == "series":
         series: pd.Series[Any] = _decode_column(*body).set_axis(index)

@@ -11,7 +11,9 @@ from typing import Any, Literal
 _LANGUAGES = ("repl", "python", "python3", "py", "ipython", "tool_code", "python_repl", "pycon")
 _TAGS = "code|repl|python|ipython|execute|execute_ipython|execute_python|code_interpreter|tool_code"
 _START = re.compile(
-    r"(?P<fence>`{3,}|~{3,})[ \t]*\{?\.?(?P<language>[\w+-]*)(?P<rest>[^\n`]*)(?P<eol>\n|(?=```))"
+    # A run of marks is taken whole or not at all, or a long one would take quadratic time.
+    r"(?P<fence>(?<!`)`{3,}+|(?<!~)~{3,}+)[ \t]*+\{?\.?(?P<language>[\w+-]*+)(?P<rest>[^\n`]*+)"
+    r"(?P<eol>\n|(?=```))"
     rf"|(?:^[ \t]*(?:<pre>)?|(?<=[.:] )(?=<\w+>\n))<(?P<tag>{_TAGS})(?: [^>\n]*)?>"
     r"|(?P<call><(?:tool_call|function_calls?|tool_use|invoke\b|function=|[\w:]+:tool_call)"
     r"|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_calls?_(?:section_)?begin\|>|<\W?tool▁calls▁begin"
@@ -73,8 +75,8 @@ def _fence(text: str, opening: re.Match[str]) -> Block | None:
         return None
     # Some models start their code on the opening line, where others put a title or a language.
     first = f"{rest}\n" if re.match(r"[\w.]+(\(| = )|import |from ", rest) else ""
-    run = f"{marks}{marks[0]}*"
-    closing = re.compile(rf"{run}(?=[ \t]*\)?[ \t]*$|<)|^[ \t]*{run}", re.M)
+    run = f"(?<!{marks[0]}){marks}{marks[0]}*+"
+    closing = re.compile(rf"{run}(?=[ \t]*+\)?[ \t]*+$|<)|^[ \t]*+{run}", re.M)
     body, end = None, len(text)
     for count, close in enumerate(closing.finditer(text, opening.end())):
         inside = _dedented(first + text[opening.end() : close.start()])
