@@ -67,7 +67,9 @@ def trust_warning(memory: Memory) -> str:
 def _heading(memory: Memory, form: str) -> str:
     kind = memory.speaker or memory.role or memory.type
     short = shorten(kind, _LONGEST_LABEL)
-    marks = f" ({'; '.join(memory.marks)})" if isinstance(memory, Hit) and memory.marks else ""
+    said = [*memory.marks] if isinstance(memory, Hit) else []
+    said += ["weak"] if isinstance(memory, Hit) and memory.weak and form != _QUOTED else []
+    marks = f" ({'; '.join(said)})" if said else ""
     return form.format(
         m=memory, kind=kind, short_kind=short, warning=trust_warning(memory), marks=marks
     )

@@ -15,7 +15,8 @@ READ_CHARS = 20_000
 _STOPS = frozenset(spell(" ".join(STOP_WORDS)).split())
 _SELF = frozenset(spell("I me my we our").split())
 _CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
-# Strongest first: sentences and lines, clauses, words.
+_LOOKS_LIKE_CODE = re.compile(r"```|\n(?: {2}|\t)[ \t]{0,40}[^\s\d*•-]")
+# Sentences and lines, and then clauses.
 _BOUNDARIES = (
     re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|\n"),
     re.compile(r"(?<=[,;:])\s+|(?<=[，；、])|\s+(?=[-–—] )"),
@@ -29,6 +30,13 @@ _SHORTEST_PART, _LONGEST_WORD = 30, 20
 
 def content_terms(text: str) -> set[str]:
     return set(spell(text).split()) - _STOPS
+
+
+def tidy(text: str) -> str:
+    """`text` on one line, unless it holds code, which needs its lines and their indentation."""
+    if not _LOOKS_LIKE_CODE.search(text):
+        return shorten(text, len(text) + 1)
+    return "\n".join(line.rstrip() for line in text.strip().splitlines() if line.strip())
 
 
 def prose(text: str) -> str:
@@ -74,9 +82,9 @@ class Excerpter:
         return math.log(self._total / max(self._holders[term], 1)) / math.log(self._total)
 
     def cut(self, text: str, width: int) -> str:
-        """`text` on one line of about `width` characters, with `…` for whatever is left out."""
+        """`text` in about `width` characters, with `…` for whatever is left out."""
         if len(text) <= width * _SLACK:
-            return shorten(text, len(text) + 1)
+            return tidy(text)
         parts = list(_parts(text[:READ_CHARS], width))
         terms = [content_terms(part) - self._names for part, _ in parts]
         weights = {

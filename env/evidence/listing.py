@@ -4,7 +4,7 @@
     > mabcdefgh2 Ada: Where is the retreat?
     mabcdefgh3 Bo (updated by mzyxwvuts7): In Tromsø. …We leave on the 9th.
 
-A memory takes one line, so that its text cannot pose as another memory.
+Only code runs on to more lines, each behind a bar, so that no text can pose as another memory.
 """
 
 from bisect import bisect_right
@@ -112,7 +112,8 @@ def listing(lines: Sequence[Line], footer: str, titles: Mapping[str, str] | None
             printed += ["--"] if has_windows and before and line.follows != before.id else []
             sign = ">" * (has_windows and not line.neighbour) + "~" * line.weak
             marks = f" ({'; '.join(line.marks)})" if line.marks else ""
-            printed.append(f"{sign} {line.id} {line.who}{marks}: {line.text}".lstrip())
+            text = "\n| ".join(line.text.splitlines())
+            printed.append(f"{sign} {line.id} {line.who}{marks}: {text}".lstrip())
     signs = ["> is a hit"] * has_windows + ["~ is weak"] * any(line.weak for line in lines)
     return "\n".join([*printed, f"[{'; '.join([footer, *signs])}]"])
 

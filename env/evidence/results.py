@@ -90,12 +90,13 @@ def turns_beside(store: "Store", count: int, criteria: Mapping[str, Any]) -> Bes
     return beside if count else None
 
 
-def rule_lines(rules: Sequence[Hit]) -> str:
-    """Each ends in a line break."""
-    return "".join(
+def rule_lines(rules: Sequence[Hit], room: Room) -> str:
+    """Each ends in a line break. None is given if they would take much of the room."""
+    text = "".join(
         f"[{'; '.join(rule.marks)} {rule.id}: {shorten(rule.content, _RULE_WIDTH)}]\n"
         for rule in rules
     )
+    return text if replace(room, tokens=room.tokens // 4).holds(text) else ""
 
 
 def _distinct(hits: Sequence[Hit], beside: Beside | None) -> list[_Window]:
@@ -122,8 +123,7 @@ def _fitted(
     turns = [turn for window in windows[: room.tokens // SHORTEST_LINE] for turn in window.turns]
     excerpter = Excerpter(query, [each.content for each in turns], {each.speaker for each in turns})
     cut = cache(excerpter.cut)
-    head = rule_lines(rules([window.hit for window in windows[:_READ_IN_FULL]])) if rules else ""
-    head *= replace(room, tokens=room.tokens // 4).holds(head)
+    head = rule_lines(rules([each.hit for each in windows[:_READ_IN_FULL]]) if rules else [], room)
 
     def text(count: int, scale: float) -> str:
         return head + listing(_lines(windows[:count], cut, scale), _footer(windows, count))

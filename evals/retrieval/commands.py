@@ -68,6 +68,9 @@ def ranking(parser: EvalParser) -> None:
 def _parse(parser: EvalParser, path_help: str) -> Namespace:
     parser.add_argument("path", metavar="PATH", type=Path, help=path_help)
     parser.add_argument("-k", type=int, default=10, help="results a question (default 10)")
+    parser.add_argument(
+        "--tokens", metavar="N", type=int, default=2000, help="a printed budget (default 2000)"
+    )
     parser.add_argument("--limit", metavar="N", type=int, help="only the first N conversations")
     parser.add_argument("--ablate", action="store_true", help="also switch off each signal in turn")
     parser.add_argument("--keep", metavar="DIR", type=Path, help="keep the stores here for reuse")
@@ -97,19 +100,26 @@ def filled_stores(
 
 
 def report(args: Namespace, name: str, conversations: Iterable[AnnotatedChat]) -> None:
-    if args.k < 1 or (args.limit is not None and args.limit < 1):
-        raise InputError("-k and --limit must be at least 1")
+    if args.k < 1 or args.tokens < 1 or (args.limit is not None and args.limit < 1):
+        raise InputError("-k, --tokens and --limit must be at least 1")
     with filled_stores(args, name, list(islice(conversations, args.limit))) as made:
         recalls = {}
         for label, measure in _rankings(args.k, args.ablate).items():
             print(f"searching: {label}", file=sys.stderr)
             recalls[label] = [value for chat in made for value in measure(chat)]
+        print(f"searching: within {args.tokens:,} tokens", file=sys.stderr)
+        printed = [value for chat in made for value in chat.printed_recalls(args.tokens)]
     asked = [(chat.conversation.name, q.category) for chat in made for q in chat.questions]
     data: dict[str, Any] = {
         "data_set": name,
         "k": args.k,
         "questions": len(asked),
         "recall": fmean(recalls[OURS]),
+        "within_budget": {
+            "tokens": args.tokens,
+            "recall": fmean(printed),
+            "interval": interval(printed),
+        },
         "rankings": {label: _row(values, recalls[OURS]) for label, values in recalls.items()},
         "by_conversation": _grouped([talk for talk, _ in asked], recalls[OURS]),
         "by_category": _grouped([category for _, category in asked], recalls[OURS]),
@@ -161,6 +171,11 @@ def _text(data: dict[str, Any]) -> str:
         spread = "{:.3f} to {:.3f}".format(*row["interval"])
         gap = "{:+.3f} ({:+.3f} to {:+.3f})".format(row["difference"], *row["difference_interval"])
         lines.append(f"| {label} | {row['recall']:.3f} | {spread} | {gap * (label != OURS)} |")
+    within = data["within_budget"]
+    lines.append(
+        "\nEvidence within {tokens:,} printed tokens: {recall:.3f}".format(**within)
+        + " ({:.3f} to {:.3f})".format(*within["interval"])
+    )
     for key in ("by_conversation", "by_category"):
         parts = ", ".join(f"{name} {value:.3f}" for name, value in data[key].items())
         lines.append(f"\nOurs {key.replace('_', ' ')}: {parts}")

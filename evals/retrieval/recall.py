@@ -1,6 +1,8 @@
 """Stores made from conversations, and the recall of each way of ranking on them."""
 
 import os
+import re
+from rlm_memory.tokens import count_tokens
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlm_memory import MemoryStore
-from rlm_memory.errors import EmbedderError
+from rlm_memory import MemoryStore, Repl
+from rlm_memory.errors import EmbedderError, SandboxError
 from rlm_memory.evals.retrieval.signals import MiniLM
 from rlm_memory.evals.tasks.conversations import AnnotatedChat, ChatQuestion
 
@@ -50,6 +52,20 @@ class ChatStore:
             found = (store.search(each.text, k, touch=False) for each in self.questions)
             refs = [[hit.metadata["ref"] for hit in hits] for hits in found]
         return list(map(recall, self.questions, refs))
+
+    def printed_recalls(self, tokens: int) -> list[float]:
+        """Counted over the memories whose ids a cell prints for one search within `tokens`."""
+        # The budget under test must be the only limit on what is printed.
+        with self.open({"repl.output_chars": 20 * tokens}) as store, Repl(store) as repl:
+            refs = {memory.id: memory.metadata["ref"] for memory in store.recall()}
+            values = []
+            for question in self.questions:
+                result = repl.run(f"memory_search({question.text!r}, tokens={tokens})")
+                if not result.ok or count_tokens(result.output) > tokens:
+                    raise SandboxError(f"a search failed or overran its budget: {result.text()}")
+                shown = refs.keys() & re.findall(r"\w+", result.output)
+                values.append(recall(question, map(refs.__getitem__, shown)))
+        return values
 
     def peer_recalls(self, k: int, *, hybrid: bool) -> list[float]:
         search = self._peer.search if hybrid else self._peer.nearest

@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 
 from rlm_memory.env.evidence.duplicates import repeats_mark, wording
-from rlm_memory.env.evidence.excerpts import Excerpter, snippet
+from rlm_memory.env.evidence.excerpts import Excerpter, snippet, tidy
 from rlm_memory.env.evidence.listing import Line, Room, listing
 from rlm_memory.env.snapshot.updates import COMPUTED
 from rlm_memory.memory import FIELDS
-from rlm_memory.text import counted, shorten
+from rlm_memory.text import clip, counted
 
 _KEY = "rlm_memory"
 _PRINTED = ("id", "created_at", "session_id", "speaker", "role", "type", "trusted", "content")
@@ -173,7 +173,7 @@ class _Matches:
             marks += repeats_mark(len(same), self._row(same[-1]).created_at)
         return Line.of(
             row,
-            shorten(text, _LONGEST_SNIPPET),
+            tidy(clip(text, _LONGEST_SNIPPET)),
             [mark for mark in marks if mark != "weak"],
             weak="weak" in marks,
             neighbour=not self._is_hit[at],

@@ -9,6 +9,7 @@ from rlm_memory.errors import NotFoundError
 from rlm_memory.harness_bridges.cli.commands import command, text_or_stdin
 from rlm_memory.harness_bridges.cli.output import emit, memory_line
 from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.tokens import count_tokens
 
 if TYPE_CHECKING:
     from rlm_memory.memory import Change, Hit, Memory
@@ -78,6 +79,8 @@ def recall_command(args: Namespace) -> None:
 def _search_options(parser: ArgumentParser) -> None:
     parser.add_argument("query", metavar="QUERY", nargs="+")
     parser.add_argument("-k", "--top-k", "--limit", metavar="N", type=int, help="how many hits")
+    parser.add_argument("--around", metavar="N", type=int, default=0, help="turns on each side")
+    parser.add_argument("--tokens", metavar="N", type=int, help="as many hits as print in N tokens")
     parser.add_argument("--explain", action="store_true", help="show each signal's share")
     parser.add_argument("--keywords", action="store_true", help="load no model: words only")
     parser.add_argument("--fusion", choices=("signals", "rrf"), help="how to rank")
@@ -94,19 +97,32 @@ def search_command(args: Namespace) -> None:
     Any text is a valid query. "Quoted phrases" and identifiers such as ERR_42 count most where they
     occur exactly.
     """
+    from rlm_memory.env.evidence.listing import Room
+    from rlm_memory.env.evidence.results import rule_lines
+    from rlm_memory.env.lifecycle.standing import bearing_on
+
+    query = " ".join(args.query)
     with open_store(args, **{"search.background": False}) as store:
+        rules = ""
+        if not (args.json or args.keywords):
+            rules = rule_lines(bearing_on(store, query, [], None), Room.of(args.tokens))
         hits = store.search(
-            " ".join(args.query),
+            query,
             args.top_k,
+            around=args.around,
+            tokens=args.tokens and args.tokens - count_tokens(rules),
             explain=args.explain,
             semantic=False if args.keywords else None,
             fusion=args.fusion,
             recursive=args.recursive,
             **filters_from(args),
         )
-    emit(
-        args, [hit.to_dict() for hit in hits], "\n".join(map(_hit_lines, hits)) or "Nothing found."
-    )
+    if args.around or args.tokens:
+        text = str(hits)
+    else:
+        text = "\n".join(map(_hit_lines, hits)) or "Nothing found."
+    rules = "".join(line for line in rules.splitlines(True) if not any(h.id in line for h in hits))
+    emit(args, [hit.to_dict() for hit in hits], rules + text)
 
 
 def _hit_lines(hit: "Hit") -> str:
