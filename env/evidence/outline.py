@@ -25,9 +25,10 @@ if TYPE_CHECKING:
     from rlm_memory.env.store import Store
 
 _SEARCHED, _SAMPLED = 400, 2_000
-_WIDTH, _WIDER, _TITLE_WIDTH = 130, (200, 300, 450), 40
+_WIDTH, _WIDER, _TITLE_WIDTH = 130, (180, 260), 50
 _OPENING = 1_200  # A turn raises its point early, and goes on with details and pasted matter.
 _FEWEST_TERMS = 2
+_IN_CONTEXT = 0.2  # The relevance that is enough in a session that is on the subject.
 _REPEAT = 0.8  # The share of a line's weight that an earlier line must hold for it to be a repeat.
 _FADING = 25  # The rank at which a hit counts half as much as the best.
 _CROWDING = 0.15  # What each line already chosen from a session takes from the next.
@@ -85,7 +86,16 @@ def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str
 
 def _matching(store: "Store", query: str, criteria: Mapping[str, Any]) -> list[Memory]:
     hits = store.search(query, _SEARCHED, explain=False, touch=False, **criteria)
-    return [hit for hit in hits if not hit.weak]
+    strong = {(hit.session_id, hit.seq) for hit in hits if not hit.weak}
+    sessions = {session for session, _ in strong} - {None}
+
+    def bears(hit: Hit) -> bool:
+        """A follow-up seldom names the subject, but its reply or its session does."""
+        is_answered = hit.seq is not None and (hit.session_id, hit.seq + 1) in strong
+        is_near = hit.relevance >= _IN_CONTEXT or (is_answered and is_persons(hit))
+        return not hit.weak or (hit.session_id in sessions and is_near)
+
+    return list(filter(bears, hits))
 
 
 def _sampled(store: "Store", filters: Filters) -> list[Memory]:

@@ -4,17 +4,31 @@ One is worked out from the session's opening each time it is read, and never sto
 an edit, and a purge leaves nothing of it.
 """
 
+import re
+from collections import Counter
+from collections.abc import Sequence, Set
 from dataclasses import replace
+from itertools import groupby
 
-from rlm_memory.env.evidence.excerpts import Excerpter, content_terms, prose
+from rlm_memory.env.evidence.excerpts import content_terms, prose
 from rlm_memory.env.sql import sessions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.memory import Memory, Session
 from rlm_memory.text import shorten
 
 _MACHINES = frozenset({"assistant", "ai", "system", "tool"})
-_TURNS_READ, _CHARS_READ, _WIDTH = 6, 400, 70
-_FEWEST_TERMS = 4  # Fewer, and the turn is a greeting.
+_TURNS_READ, _CHARS_READ, _WIDTH = 12, 400, 70
+_PHRASES, _PHRASE_WORDS = 3, 3
+_WORD = re.compile(r"\w+(?:[-.'’/]\w+)*|[^\w\s]")
+# What people say on any subject.
+_DULL = content_terms(
+    """
+    able amazing awesome best better cool currently don't example feel get glad go good great
+    happy hear hello help hey hi hmm hope issue keep know last let like long look lot love make
+    mean need new nice now ok okay one photo really see since sound start sure take talk tell
+    thank thing think time try use want way week well work wow yeah yes
+    """
+)
 
 
 def is_persons(memory: Memory) -> bool:
@@ -30,8 +44,29 @@ def titled(connection: Connection, user: str, session: Session) -> Session:
     # What a tool returned must not come to stand for a session.
     chosen = [each for each in turns if is_persons(each)] or [e for e in turns if e.trusted]
     texts = [prose(each.content[: 4 * _CHARS_READ])[:_CHARS_READ] for each in chosen]
-    if not texts:
-        return session
-    opening = next((text for text in texts if len(content_terms(text)) >= _FEWEST_TERMS), texts[0])
-    title = Excerpter("", texts, {each.speaker for each in turns}).cut(opening, _WIDTH)
-    return replace(session, title=shorten(title.strip("…"), _WIDTH))
+    dull = _DULL | content_terms(" ".join(each.speaker or "" for each in turns))
+    opening = next((text for text in texts if len(content_terms(text) - dull) > 1), "")
+    # A short request is its own best title.
+    title = opening if len(opening) <= _WIDTH else _key_phrases(texts, dull)
+    title = title or opening or "".join(texts[:1])
+    return replace(session, title=shorten(title, _WIDTH) or None)
+
+
+def _key_phrases(texts: Sequence[str], dull: Set[str]) -> str:
+    """The runs of telling words that the turns come back to most, and of those the earliest."""
+    turns = Counter(term for text in texts for term in content_terms(text))
+    worths: dict[str, float] = {}
+    for at, text in enumerate(texts):
+        words = groupby(_WORD.findall(text), lambda word: bool(content_terms(word) - dull))
+        for phrase in (" ".join(list(run)[-_PHRASE_WORDS:]) for tells, run in words if tells):
+            counts = [turns[term] for term in content_terms(phrase) if not term.isdigit()]
+            worth = sum(counts) / max(len(counts), 1) * min(len(counts), 2) / (1 + at / 4)
+            worths[phrase] = worths.get(phrase, 0) / 2 + worth
+    chosen: list[str] = []
+    for phrase in sorted(worths, key=lambda phrase: -worths[phrase]):
+        is_new = content_terms(phrase).isdisjoint(content_terms(" ".join(chosen)))
+        if is_new and worths[phrase] and len(", ".join([*chosen, phrase])) <= _WIDTH:
+            chosen.append(phrase)
+        if len(chosen) == _PHRASES:
+            break
+    return ", ".join(chosen)
