@@ -19,7 +19,7 @@ _LOOKS_LIKE_CODE = re.compile(r"```|\n(?: {2}|\t)[ \t]{0,40}[^\s\d*•-]")
 # Sentences and lines, and then clauses.
 _BOUNDARIES = (
     re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|\n"),
-    re.compile(r"(?<=[,;:])\s+|(?<=[，；、])|\s+(?=[-–—] )"),
+    re.compile(r"(?<=[,;:])\s+(?![\d\s])|(?<=[，；、])|\s+(?=[-–—] )"),
 )
 _ASKED = 4.0  # A word of the query is worth this many of the rarest other words.
 _CODE_SHARE, _QUESTION_SHARE, _OWN_SHARE = 0.3, 0.6, 1.3
@@ -81,8 +81,11 @@ class Excerpter:
         """From near 0 for a term that all of the texts hold, to 1 for one that is unique."""
         return math.log(self._total / max(self._holders[term], 1)) / math.log(self._total)
 
-    def cut(self, text: str, width: int) -> str:
-        """`text` in about `width` characters, with `…` for whatever is left out."""
+    def cut(self, text: str, width: int, lead: float = 1.0) -> str:
+        """`text` in about `width` characters, with `…` for whatever is left out.
+
+        `lead` is how much more the opening counts: it names the subject.
+        """
         if len(text) <= width * _SLACK:
             return tidy(text)
         parts = list(_parts(text[:READ_CHARS], width))
@@ -91,9 +94,8 @@ class Excerpter:
             term: self.rarity(term) ** 2 + _ASKED * (term in self._asked) * self._rarer(term)
             for term in set().union(*terms)
         }
-        # An opening names the subject, and is the best guess where nothing matches.
         worths = [
-            share * (1 + 1 / (1 + at / 2)) / math.sqrt(len(part) + _SHORTEST_PART)
+            share * (1 + lead / (1 + at / 2) ** lead) / math.sqrt(len(part) + _SHORTEST_PART)
             for at, (part, share) in enumerate(parts)
         ]
         chosen: list[int] = []

@@ -6,9 +6,11 @@ already chosen.
 """
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.env.evidence.duplicates import particulars, repeats_mark
@@ -27,11 +29,12 @@ if TYPE_CHECKING:
 _SEARCHED, _SAMPLED = 400, 2_000
 _WIDTH, _WIDER, _TITLE_WIDTH = 130, (180, 260), 50
 _OPENING = 1_200  # A turn raises its point early, and goes on with details and pasted matter.
-_FEWEST_TERMS = 2
+_LEAD, _FEWEST_TERMS = 2.0, 2
 _IN_CONTEXT = 0.2  # The relevance that is enough in a session that is on the subject.
 _REPEAT = 0.8  # The share of a line's weight that an earlier line must hold for it to be a repeat.
-_FADING = 25  # The rank at which a hit counts half as much as the best.
+_FADING = 12  # The rank at which a hit counts half as much as the best.
 _CROWDING = 0.15  # What each line already chosen from a session takes from the next.
+_ENOUGH_NEW = 2.5  # In rare words. Counting more would favour the lines that stray furthest.
 _COMPARED = 20
 
 
@@ -63,14 +66,11 @@ def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str
     titles = _titles(store, ranked)
     order = {each.id: at for at, each in enumerate(found)}
 
+    cut = cache(excerpter.cut)
+
     def shown(count: int, width: int) -> list[Hit]:
         chosen = sorted(ranked[:count], key=lambda point: order[point.memory.id])
-        return [
-            _row(
-                each, each.text if width == _WIDTH else excerpter.cut(texts[each.memory.id], width)
-            )
-            for each in chosen
-        ]
+        return [_row(each, cut(texts[each.memory.id], width, _LEAD)) for each in chosen]
 
     def text(count: int, width: int = _WIDTH) -> str:
         lines = [Line.of(row, row.passage, row.marks) for row in shown(count, width)]
@@ -118,7 +118,7 @@ def _points(
 ) -> list[_Point]:
     points = []
     for memory in found:
-        text = excerpter.cut(texts[memory.id], _WIDTH)
+        text = excerpter.cut(texts[memory.id], _WIDTH, _LEAD)
         terms = {term: excerpter.rarity(term) for term in content_terms(text)}
         points.append(_Point(memory, text, terms, bearings[memory.id]))
     return [point for point in points if len(point.terms) >= _FEWEST_TERMS] or points
@@ -159,7 +159,7 @@ def _most_telling(points: Sequence[_Point], count: int) -> Iterator[_Point]:
     def worth(point: _Point) -> float:
         new = sum(weight for term, weight in point.terms.items() if term not in said)
         crowding = 1 + _CROWDING * lines[_session(point)]
-        return point.bearing * (1 + new) ** 0.5 / crowding  # type: ignore[no-any-return]
+        return point.bearing * math.sqrt(1 + min(new, _ENOUGH_NEW)) / crowding
 
     # A point's worth only falls, so one that still leads when weighed again is the best.
     waiting = [(-worth(point), at) for at, point in enumerate(points)]
