@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from rlm_memory.env.search.query import FRAMING, STOP_WORDS
 from rlm_memory.env.terms import spell
-from rlm_memory.text import shorten
+from rlm_memory.text import clip, shorten
 
 READ_CHARS = 20_000
 """How much of one text is read, so that a huge one costs no more than a long one."""
@@ -19,9 +19,12 @@ _LOOKS_LIKE_CODE = re.compile(r"```|\n(?: {2}|\t)[ \t]{0,40}[^\s\d*•-]")
 # Sentences and lines, and then clauses.
 _BOUNDARIES = (
     re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|\n"),
-    re.compile(r"(?<=[,;:])\s+(?![\d\s])|(?<=[，；、])|\s+(?=[-–—] )"),
+    re.compile(r"(?<=[,;])\s+(?![\d\s])|(?<=[，；、])|\s+(?=[-–—] )"),
 )
-_ASKED = 4.0  # A word of the query is worth this many of the rarest other words.
+_ASKED, _OTHERS = 4.0, 1.5
+_WORTH_ADDING = 0.1  # Of the best part's gain.
+_GOES_ON = 3.0  # The rest of a sentence often holds the value that its start speaks of.
+_ENDS = ".!?。！？"
 _CODE_SHARE, _QUESTION_SHARE, _OWN_SHARE = 0.3, 0.6, 1.3
 _SLACK = 1.2  # A text this near to its width is shown whole, as cutting it would save nothing.
 _SAMPLED_CHARS = 1500
@@ -70,7 +73,7 @@ class Excerpter:
     """
 
     def __init__(self, query: str, texts: Iterable[str], speakers: Iterable[str | None] = ()):
-        samples = [content_terms(text[:_SAMPLED_CHARS]) for text in texts]
+        samples = [content_terms(clip(text, _SAMPLED_CHARS)) for text in texts]
         self._holders = Counter(term for terms in samples for term in terms)
         self._total = len(samples) + 2
         # A speaker's name in a text is mostly a greeting, even if the query names them too.
@@ -90,36 +93,38 @@ class Excerpter:
             return tidy(text)
         parts = list(_parts(text[:READ_CHARS], width))
         terms = [content_terms(part) - self._names for part, _ in parts]
-        weights = {
-            term: self.rarity(term) ** 2 + _ASKED * (term in self._asked) * self._rarer(term)
-            for term in set().union(*terms)
-        }
+        weights = {term: self._weight(term) for term in set().union(*terms)}
         worths = [
             share * (1 + lead / (1 + at / 2) ** lead) / math.sqrt(len(part) + _SHORTEST_PART)
             for at, (part, share) in enumerate(parts)
         ]
+
+        def gain(at: int) -> float:
+            asked = sum(weights[term] for term in terms[at] & self._asked)
+            # A list of rare words that have nothing to do with the query must not outweigh it.
+            others = math.sqrt(sum(weights[term] for term in terms[at] - self._asked))
+            return worths[at] * (asked + others * _OTHERS)
+
         chosen: list[int] = []
-        room = width * _SLACK
-        while fitting := [
-            at for at, (part, _) in enumerate(parts) if len(part) <= room and at not in chosen
-        ]:
-            gains = {at: worths[at] * sum(map(weights.__getitem__, terms[at])) for at in fitting}
-            best = max(gains, key=gains.__getitem__)
-            if not chosen:
-                least = gains[best] / 6
-            elif gains[best] <= least:
+        room, least, left = width * _SLACK, -1.0, range(len(parts))
+        while fitting := [at for at in left if len(parts[at][0]) <= room and at not in chosen]:
+            if gain(best := max(fitting, key=gain)) <= least:
                 break
+            least = max(least, gain(best) * _WORTH_ADDING)
             chosen.append(best)
             room -= len(parts[best][0]) + 1
             weights |= {term: weights[term] / 3 for term in terms[best]}
+            if best + 1 < len(parts) and parts[best][0][-1] not in _ENDS:
+                worths[best + 1] *= _GOES_ON
         shown = " ".join(
             "…" * (at > 0 and at - 1 not in chosen) + parts[at][0] for at in sorted(chosen)
         )
         is_cut_short = len(parts) - 1 not in chosen or len(text) > READ_CHARS
         return shorten(shown, len(shown) + 1) + "…" * is_cut_short
 
-    def _rarer(self, term: str) -> float:
-        return 0.5 + self.rarity(term) / 2
+    def _weight(self, term: str) -> float:
+        rarity = self.rarity(term)
+        return _ASKED * (1 + rarity) / 2 if term in self._asked else rarity**2
 
 
 def _parts(text: str, width: int) -> Iterator[tuple[str, float]]:

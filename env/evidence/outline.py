@@ -20,20 +20,21 @@ from rlm_memory.env.evidence.results import Page, place
 from rlm_memory.env.evidence.titles import is_persons
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.sql import candidates
-from rlm_memory.memory import Hit, Memory
+from rlm_memory.memory import DERIVED_FROM, Hit, Memory
+from rlm_memory.env.kinds import FUNCTION
 from rlm_memory.text import counted, shorten
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
 
 _SEARCHED, _SAMPLED = 400, 2_000
-_WIDTH, _WIDER, _TITLE_WIDTH = 130, (180, 260), 50
+_WIDTH, _WIDER, _TITLE_WIDTH = 130, (180, 260), 60
 _OPENING = 1_200  # A turn raises its point early, and goes on with details and pasted matter.
 _LEAD, _FEWEST_TERMS = 2.0, 2
 _IN_CONTEXT = 0.2  # The relevance that is enough in a session that is on the subject.
 _REPEAT = 0.8  # The share of a line's weight that an earlier line must hold for it to be a repeat.
 _FADING = 12  # The rank at which a hit counts half as much as the best.
-_CROWDING = 0.15  # What each line already chosen from a session takes from the next.
+_CROWDING = 0.2  # What each line already chosen from a session takes from the next.
 _ENOUGH_NEW = 2.5  # In rare words. Counting more would favour the lines that stray furthest.
 _COMPARED = 20
 
@@ -56,7 +57,10 @@ def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str
     )
     found = _matching(store, query, criteria) if query else _sampled(store, filters)
     if not filters.choices.keys() & {"role", "speaker", "type", "id"}:
-        found = [each for each in found if is_persons(each)] or found
+        # A note that was taken from a turn would say the same thing a second time.
+        derived = {link.from_id for link in store.links(kind=DERIVED_FROM)}
+        own = [each for each in found if each.id not in derived and each.type != FUNCTION]
+        found = [each for each in own if is_persons(each)] or found
     texts = {each.id: prose(each.content)[:_OPENING] for each in found}
     excerpter = Excerpter(query or "", texts.values(), {each.speaker for each in found})
     bearings = {each.id: 1 / (1 + bool(query) * at / _FADING) for at, each in enumerate(found)}

@@ -25,11 +25,11 @@ Rules = Callable[[Sequence[Hit]], Sequence[Hit]]
 
 _TOKENS_A_HIT = 25  # Few hits take less, so this says how deep to search.
 _DEEPEST = 2_000
-_WEAK_ALONE, _READ_IN_FULL = 10, 5
+_WEAK_ALONE, _READ_IN_FULL, _FEWEST = 10, 5, 3
 # In characters. The best hits are read closely, and the later ones need only be recognised.
 _FIRST_WIDTH, _HALVED_AT = 640, 2.0
 _LAST_WIDTHS, _LAST_SHARE = (80, 220), 0.2
-_NEIGHBOUR_WIDTH, _RULE_WIDTH = 200, 200
+_REPLY_WIDTH, _NEIGHBOUR_WIDTH, _RULE_WIDTH = 280, 130, 200
 _WIDER, _NARROWER = (1.5, 2, 3, 5, 8, 16), (1 / 2, 1 / 4, 1 / 8, 1 / 16)
 
 
@@ -134,7 +134,7 @@ def _fitted(
     count = most(scale := 1.0)
     if count == len(windows) and (room.exact or count <= _READ_IN_FULL):
         scale = max(takewhile(lambda wider: room.holds(text(count, wider)), _WIDER), default=scale)
-    elif narrow and count < len(windows):
+    elif count < len(windows) and (narrow or count < _FEWEST):
         count = most(scale := _NARROWER[0])
     for narrower in _NARROWER:
         if windows and not count:
@@ -154,11 +154,12 @@ def _lines(windows: list[_Window], cut: Callable[[str, int], str], scale: float)
     for id, turn in turns.items():
         if id in hits:
             rank, hit = hits[id]
-            width = max(_width(rank, len(hit.content)), _NEIGHBOUR_WIDTH * (id in beside))
+            width = max(_width(rank, len(hit.content)), _REPLY_WIDTH * (id in beside))
             shown = cut(_readable(hit), int(width * scale))
             lines.append(Line.of(hit, shown, hit.marks, weak=hit.weak, follows=earlier.get(id)))
         else:
-            shown = cut(turn.content, int(_NEIGHBOUR_WIDTH * scale))
+            is_reply = earlier.get(id) in hits
+            shown = cut(turn.content, int((_REPLY_WIDTH if is_reply else _NEIGHBOUR_WIDTH) * scale))
             lines.append(Line.of(turn, shown, neighbour=True, follows=earlier.get(id)))
     groups = {group: at for at, group in enumerate(dict.fromkeys(line.group for line in lines))}
     return sorted(

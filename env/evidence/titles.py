@@ -18,7 +18,7 @@ from rlm_memory.text import shorten
 
 _MACHINES = frozenset({"assistant", "ai", "system", "tool"})
 _TURNS_READ, _CHARS_READ, _WIDTH = 12, 400, 70
-_PHRASES, _PHRASE_WORDS = 3, 3
+_PHRASES, _PHRASE_WORDS, _PHRASES_WIDTH = 3, 3, 55
 _WORD = re.compile(r"\w+(?:[-.'’/]\w+)*|[^\w\s]")
 # What people say on any subject.
 _DULL = content_terms(
@@ -65,7 +65,7 @@ def _key_phrases(texts: Sequence[str], dull: Set[str]) -> str:
     chosen: list[str] = []
     for phrase in sorted(worths, key=lambda phrase: -worths[phrase]):
         is_new = content_terms(phrase).isdisjoint(content_terms(" ".join(chosen)))
-        if is_new and worths[phrase] and len(", ".join([*chosen, phrase])) <= _WIDTH:
+        if is_new and worths[phrase] and len(", ".join([*chosen, phrase])) <= _PHRASES_WIDTH:
             chosen.append(phrase)
         if len(chosen) == _PHRASES:
             break
