@@ -2,7 +2,6 @@
 
 import os
 import re
-from rlm_memory.tokens import count_tokens
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from rlm_memory import MemoryStore, Repl
 from rlm_memory.errors import EmbedderError, SandboxError
 from rlm_memory.evals.retrieval.signals import MiniLM
 from rlm_memory.evals.tasks.conversations import AnnotatedChat, ChatQuestion
+from rlm_memory.tokens import count_tokens
 
 _RESAMPLES = 2000
 
