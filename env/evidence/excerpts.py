@@ -103,7 +103,7 @@ class Excerpter:
             asked = sum(weights[term] for term in terms[at] & self._asked)
             # A list of rare words that have nothing to do with the query must not outweigh it.
             others = math.sqrt(sum(weights[term] for term in terms[at] - self._asked))
-            return worths[at] * (asked + others * _OTHERS)
+            return float(worths[at] * (asked + others * _OTHERS))
 
         chosen: list[int] = []
         room, least, left = width * _SLACK, -1.0, range(len(parts))

@@ -99,7 +99,7 @@ def _matching(store: "Store", query: str, criteria: Mapping[str, Any]) -> list[M
         is_near = hit.relevance >= _IN_CONTEXT or (is_answered and is_persons(hit))
         return not hit.weak or (hit.session_id in sessions and is_near)
 
-    return list(filter(bears, hits))
+    return [hit for hit in hits if bears(hit)]
 
 
 def _sampled(store: "Store", filters: Filters) -> list[Memory]:
