@@ -20,11 +20,13 @@ _MODULES = {
     "needle needles oolong oolong-pairs",
     "plumbing.checks": "plumbing",
     "retrieval.commands": "beam locomo ranking",
+    "retrieval.languages": "languages",
 }
 EVALS = dict(sorted((name, module) for module in _MODULES for name in _MODULES[module].split()))
 BENCHMARKS = (
     "calls",
     "durability",
+    "embedding",
     "hooks",
     "import",
     "lifecycle",

@@ -64,7 +64,7 @@ class Encoder:
         held: list[str] = []
         size = 0
         for at, text in enumerate(texts):
-            for chunk in self._chunks(text):
+            for chunk in self.chunks(text):
                 if len(held) == _AT_ONCE or size >= _AT_ONCE_CHARACTERS:
                     done.append(self._by_length(held))
                     held, size = [], 0
@@ -76,7 +76,7 @@ class Encoder:
         vectors = np.concatenate([*done, self._by_length(held)] if held else done)
         return [vectors[a:b] for a, b in pairwise(np.cumsum([0, *counts]))]
 
-    def _chunks(self, text: str) -> Iterable[str]:
+    def chunks(self, text: str) -> Iterable[str]:
         if len(text) <= self._size and len(text.encode(errors="replace")) <= self._size:
             return [text] if text else []
         spans = islice(chunks.split(text, self._size, self._overlap, self._count), _MOST_CHUNKS)

@@ -77,14 +77,19 @@ def _parse(parser: EvalParser, path_help: str) -> Namespace:
     return parser.parse()
 
 
+def search_settings(args: Namespace) -> dict[str, Any]:
+    """The user's search settings, for a store of the eval's own."""
+    search = asdict(settings_from(args).search) | {"semantic": True, "background": False}
+    return {f"search.{key}": value for key, value in search.items() if value is not None}
+
+
 @contextmanager
 def filled_stores(
     args: Namespace, name: str, talks: Sequence[AnnotatedChat]
 ) -> Iterator[list[ChatStore]]:
     """A filled store for each conversation that has questions, under the user's search settings."""
 
-    search = asdict(settings_from(args).search) | {"semantic": True, "background": False}
-    settings = {f"search.{key}": value for key, value in search.items() if value is not None}
+    settings = search_settings(args)
     with tempfile.TemporaryDirectory() as scratch:
         made = []
         for talk in talks:

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from rlm_memory import MemoryStore
 from rlm_memory.env.filters import Filters
+from rlm_memory.env.search.embedders import Encoder
 from rlm_memory.env.search.embedders import MiniLM as MiniLM
 from rlm_memory.env.search.query import STOP_WORDS as STOP_WORDS
 from rlm_memory.env.search.ranking import SCALE, WEIGHTS
 from rlm_memory.evals.tasks.conversations import ChatQuestion
+from rlm_memory.settings.sections import SearchSettings
 
 Array = NDArray[np.float64]
 
@@ -51,6 +53,11 @@ def only(signal: str) -> dict[str, float]:
 
 def stored_vectors(store: MemoryStore, ids: Iterable[str]) -> Mapping[str, NDArray[np.float32]]:
     return store.searcher.vectors(ids)
+
+
+def default_chunks(texts: Iterable[str]) -> list[str]:
+    encoder = Encoder(MiniLM(), SearchSettings())
+    return [chunk for text in texts for chunk in encoder.chunks(text)]
 
 
 def example(store: MemoryStore, question: ChatQuestion, importance: float) -> RankingExample:

@@ -117,3 +117,18 @@ def test_the_corpus_is_seeded_and_distinct():
     texts = list(corpus.texts(2000))
     assert len(set(texts)) == 2000
     assert texts[:50] == list(corpus.texts(50)) != list(corpus.texts(50, seed=1))
+
+
+def test_the_languages_eval_shows_that_the_default_embedder_is_english(cli):
+    scores = cli("eval", "languages", "--json").json()
+    assert scores["English"]["same_language"] > 0.8
+    assert scores["Japanese"]["in_english"] < 0.3
+
+
+@pytest.mark.slow
+def test_the_embedding_benchmark_times_both_peers_on_long_turns(cli):
+    figures = cli("bench", "embedding", "--messages", 4, "--json").json()["embedding"]
+    values = {figure["name"]: figure["value"] for figure in figures}
+    assert values["Chunks"] > 4
+    assert values["Speed against fastembed"] > 0
+    assert values["Speed against fastembed in int8"] > 0
