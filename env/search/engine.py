@@ -124,7 +124,7 @@ class Searcher:
             gatherer = Gatherer(connection, filters, query, count)
             pool = gatherer.gather(meaning)
             if (fusion or self._settings.fusion) == "rrf":
-                parts = ranking.by_rank(pool, self._settings)
+                parts = ranking.by_rank(pool, self._settings, count)
             else:
                 parts = ranking.by_signals(query, pool, self._weights)
             scores = ranking.totals(pool, parts, self._settings.tier_boosts)

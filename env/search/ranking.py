@@ -26,6 +26,7 @@ SCALE = 20
 """Weights are in log-odds. Divided by this, scores mostly lie between 0 and 1."""
 _RETIRED = ("time_words",)  # Settings may still name these signals, to no effect.
 
+_FUSED = 32  # Of each order. Deeper, what is middling in both overtakes the best of one.
 RERANKED = 30
 _RERANKER_WEIGHT = 0.25
 _SOFTENING = 4  # Cross-encoders' logits run from about -12 to 12.
@@ -47,16 +48,17 @@ def by_signals(query: Query, pool: Candidates, weights: Mapping[str, float]) -> 
     }
 
 
-def by_rank(pool: Candidates, settings: SearchSettings) -> Parts:
+def by_rank(pool: Candidates, settings: SearchSettings, count: int) -> Parts:
     """Weighted reciprocal rank fusion. Exact matches lead the keyword order."""
     literal = sorted(set().union(*pool.literals), key=lambda n: -pool.by_keyword.get(n, 0))
     share = settings.semantic_weight if pool.by_meaning else 0
+    ranks = range(1, max(_FUSED, count) + 1)
     orders = {
         "keywords": (dict.fromkeys([*literal, *pool.by_keyword]), 1 - share),
         "meaning": (dict.fromkeys(pool.by_meaning), share),
     }
     return {
-        name: {n: weight / (settings.rrf_k + rank) for rank, n in enumerate(order, 1)}
+        name: {n: weight / (settings.rrf_k + rank) for rank, n in zip(ranks, order, strict=False)}
         for name, (order, weight) in orders.items()
     }
 
