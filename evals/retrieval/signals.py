@@ -28,7 +28,7 @@ UNIT_WEIGHTS = dict.fromkeys(WEIGHTS, SCALE)
 # These keep their default weights.
 # Too few questions quote anything to fit `exact`. `context` includes `keywords`, which keeps a
 # small weight so that a turn that holds a word ranks above its neighbours. Recall on
-# conversations is level for `meaning` from 1.5 to 2.5, and paraphrases of short notes need 2.
+# conversations is best with `meaning` around 2, and paraphrases of short notes need that much.
 FIXED = ("exact", "keywords", "meaning")
 _RIDGE = 0.002
 _STEPS = 12
