@@ -78,4 +78,5 @@ def _listed(memory: Memory, width: int, here: Here) -> dict[str, Any]:
         "content": text,
         "cut": len(text) < len(memory.content),
         "other_project": _is_elsewhere(memory, here),
+        **({"done": not is_open(memory)} if memory.type == "commitment" else {}),
     }
