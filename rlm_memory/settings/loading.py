@@ -1,7 +1,6 @@
 """Reads the settings from their three sources, and says where a bad one came from."""
 
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, replace
 from pathlib import Path
@@ -60,8 +59,8 @@ def parse_text(key: str, text: str) -> Any:
         words = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
         return words.get(text.lower(), text)
     try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+        return _toml(f"value = {text}")["value"]
+    except ValueError:
         return text
 
 
@@ -74,10 +73,16 @@ def _find_home(home: str | os.PathLike[str] | None) -> Path:
     return Path(chosen).expanduser().absolute()
 
 
+def _toml(text: str) -> dict[str, Any]:
+    import tomllib  # Most homes have no file of settings, and a hook would load this for nothing.
+
+    return tomllib.loads(text)
+
+
 def _read_file(file: Path) -> dict[str, Any]:
     try:
         raw = file.read_bytes()
-        return tomllib.loads(decode(raw))
+        return _toml(decode(raw))
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError) as error:
