@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.env.evidence.duplicates import repeats_mark, wording
 from rlm_memory.env.evidence.excerpts import READ_CHARS, Excerpter
 from rlm_memory.env.evidence.listing import SHORTEST_LINE, Line, Room, checked_around, listing
+from rlm_memory.env.outdated import corrections
 from rlm_memory.errors import NotFoundError
 from rlm_memory.memory import Hit, Memory
 from rlm_memory.text import counted, shorten
@@ -85,7 +86,15 @@ def turns_beside(store: "Store", count: int, criteria: Mapping[str, Any]) -> Bes
             turns = store.around(hit.id, count)
         except NotFoundError:  # It was forgotten since the search, or is a cell's own write.
             return [hit]
-        return [turn for turn in turns if turn.trusted or not criteria.get("trusted")]
+        with store.db.reading() as connection:
+            overtaken = corrections(connection, store.settings.user, turns)
+        return [
+            Hit(**vars(turn), score=0.0, marks=(str(overtaken[turn.id]),))
+            if turn.id in overtaken
+            else turn
+            for turn in turns
+            if turn.trusted or not criteria.get("trusted")
+        ]
 
     return beside if count else None
 
@@ -160,7 +169,8 @@ def _lines(windows: list[_Window], cut: Callable[[str, int], str], scale: float)
         else:
             is_reply = earlier.get(id) in hits
             shown = cut(turn.content, int((_REPLY_WIDTH if is_reply else _NEIGHBOUR_WIDTH) * scale))
-            lines.append(Line.of(turn, shown, neighbour=True, follows=earlier.get(id)))
+            marks = turn.marks if isinstance(turn, Hit) else ()
+            lines.append(Line.of(turn, shown, marks, neighbour=True, follows=earlier.get(id)))
     groups = {group: at for at, group in enumerate(dict.fromkeys(line.group for line in lines))}
     return sorted(
         lines, key=lambda line: (groups[line.group], line.session_id and place(turns[line.id]))
@@ -173,10 +183,12 @@ def _rows(windows: list[_Window], lines: list[Line]) -> list[Hit]:
     if len(hits) == len(lines):
         return list(hits.values())
     turns = {turn.id: turn for window in windows for turn in window.turns}
-    return [
-        hits.get(id) or Hit(**vars(turns[id]), score=0.0, passage=text, neighbour=True)
-        for id, text in texts.items()
-    ]
+    return [hits.get(id) or _neighbour(turns[id], text) for id, text in texts.items()]
+
+
+def _neighbour(turn: Memory, text: str) -> Hit:
+    hit = turn if isinstance(turn, Hit) else Hit(**vars(turn), score=0.0)
+    return replace(hit, passage=text, neighbour=True)
 
 
 def _width(rank: int, length: int) -> float:

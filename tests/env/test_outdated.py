@@ -51,6 +51,14 @@ def test_a_merged_conflict_corrects_the_losing_side(home, learnt):
         assert marks(store, turn) == (f"corrected by {store.recall(type='fact')[0].id}",)
 
 
+def test_the_turn_is_marked_beside_another_hit_too(store, learnt):
+    turn, fact = learnt
+    store.add("Shall I book a table?", role="assistant", session_id="s")
+    update(store, fact)
+    rows = {row.id: row for row in store.search("book a table", around=1)}
+    assert (rows[turn.id].neighbour, rows[turn.id].marks) == (True, (f"corrected by {fact.id}",))
+
+
 def test_a_correction_obeys_the_filters(store, learnt):
     turn, fact = learnt
     update(store, fact)
