@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from rlm_memory.clock import TimeLike, to_utc
+from rlm_memory.clock import TimeLike, span_of
 from rlm_memory.env import actions
 from rlm_memory.env.kinds import RECORDS, REPEATS
 from rlm_memory.env.records import checked_text, is_turn
@@ -66,14 +67,18 @@ class Selection:
             )
 
 
-def checked_scope(session_id: str | None, project: str | None, before: TimeLike | None) -> Scope:
+def checked_scope(
+    session_id: str | None, project: str | None, before: TimeLike | None, now: datetime
+) -> Scope:
+    """Days, and times such as `last week`, are read in the zone of `now`."""
+
     def named(name: str, value: str | None) -> tuple[str, ...]:
         # An unset shell variable must not widen what is erased.
         if value is not None and not checked_text(name, value).strip():
             raise InputError(f"{name} is empty")
         return () if value is None else (checked_text(name, value),)
 
-    until = None if before is None else to_utc(before, "before")
+    until = None if before is None else span_of(before, now, "before")[0]
     return Scope(named("session_id", session_id), named("project", project), until)
 
 

@@ -191,7 +191,7 @@ class MemoryStore:
         """
         from rlm_memory.env.selection import checked_scope, forget_about
 
-        scope = checked_scope(session_id, project, before)
+        scope = checked_scope(session_id, project, before, self.clock().astimezone(self._zone))
         return forget_about(self, about, scope, dry_run, expected)
 
     def restore(self, id: str) -> Memory:
@@ -622,9 +622,10 @@ class MemoryStore:
         from rlm_memory.env.selection import checked_scope
         from rlm_memory.repl.named.registry import stop_all
 
+        scope = checked_scope(session_id, project, before, self.clock().astimezone(self._zone))
         return purge(
             self,
-            PurgeRequest(id, about, checked_scope(session_id, project, before), everything),
+            PurgeRequest(id, about, scope, everything),
             dry_run=dry_run,
             expected=expected,
             resumed=self._resumed,

@@ -143,8 +143,9 @@ def memory_store(
     content = redact(content)
     source = untrusted_source(call.store, content)
     with call.store.transaction("add") as writer:
-        memory = writer.add(
+        memory = writer.derive(
             content,
+            [source] if source else [],
             type=type,
             importance=importance,
             tags=tags or None,
@@ -153,8 +154,6 @@ def memory_store(
             project=None if general else chosen or (None if everywhere else call.project),
             trusted=False if source else None,
         )
-        if source and source != memory.id:
-            writer.link(memory.id, DERIVED_FROM, source)
     said = f"Stored as {memory.id} ({memory.type}, importance {memory.importance:g})."
     return _written(said, memory, source)
 

@@ -281,6 +281,12 @@ def test_a_project_goes_with_its_sessions_and_its_name(store, home, cli, tmp_pat
     assert (contents(store), store.sessions(), traces(home)) == (["another's", "general"], [], [])
 
 
+def test_before_goes_by_the_users_days(home):
+    with MemoryStore(home, settings={"timezone": "Asia/Tokyo"}) as store:
+        store.add("new year in Tokyo", created_at="2024-12-31T16:00Z")
+        assert [store.purge(before=day).memories for day in ("2025-01-01", "last week")] == [0, 1]
+
+
 def test_before_narrows_by_when_it_happened(store):
     for day in ("2024-12-31", "2025-01-01"):
         for project in ("a", "b"):

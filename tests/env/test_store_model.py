@@ -19,7 +19,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -302,7 +302,8 @@ class Stores(RuleBasedStateMachine):
 
     @rule(user=users, project=st.sampled_from(["blue", "green"]))
     def purge_a_project(self, user, project):
-        self.purge(user, self.models[user].where(project=project), project=project)
+        if ids := self.models[user].where(project=project):
+            self.purge(user, ids, project=project)
 
     @precondition(lambda self: len(self.models[USERS[1]]) > 4)
     @rule()
@@ -340,11 +341,16 @@ class StoresWithCells(Stores):
     cells = True
 
 
+def run(machine, examples, steps):
+    # Shrinking a failure would take minutes, as every try builds a store.
+    chosen = settings(max_examples=examples, stateful_step_count=steps, phases=[Phase.generate])
+    run_state_machine_as_test(machine, settings=chosen)
+
+
 def test_random_operations_agree_with_the_model():
-    run_state_machine_as_test(Stores, settings=settings(max_examples=10, stateful_step_count=30))
+    run(Stores, examples=10, steps=30)
 
 
 @pytest.mark.slow
 def test_random_operations_with_cells_agree_with_the_model():
-    longer = settings(max_examples=15, stateful_step_count=60)
-    run_state_machine_as_test(StoresWithCells, settings=longer)
+    run(StoresWithCells, examples=15, steps=60)
