@@ -50,6 +50,7 @@ class Row:
     kind: str = "note"
     session: str | None = None
     project: str | None = None
+    title: str | None = None
     status: str = "current"
     sources: set = field(default_factory=set)
     replaces: set = field(default_factory=set)
@@ -209,7 +210,7 @@ class Stores(RuleBasedStateMachine):
         store.import_paths(path)
         for word in words:
             memory = store.get(self.id_of(user, word))
-            model[memory.id] = Row([{word}], "turn", memory.session_id)
+            model[memory.id] = Row([{word}], "turn", memory.session_id, title=words[0])
 
     @rule(user=users, name=st.sampled_from("ab"))
     def write_a_watched_file(self, user, name):
@@ -292,7 +293,7 @@ class Stores(RuleBasedStateMachine):
         if words := sorted((model := self.models[user]).words()):
             word = words[number % len(words)]
             ids = [id for id, row in model.items() if any(word in text for text in row.texts)]
-            self.purge(user, ids, about=word)
+            self.purge(user, ids + model.where(title=word), about=word)
 
     @rule(user=users, number=picks)
     def purge_a_session(self, user, number):
