@@ -3,7 +3,7 @@
 This is worked out from links and versions at each read, so an undo or a restore takes it back.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -42,6 +42,13 @@ def corrections(connection: Connection, user: str, rows: Iterable[Memory]) -> di
         if fate and not (fate.forgotten and turn_id in found):
             found[turn_id] = fate
     return found
+
+
+def correction_marks(connection: Connection, user: str, ids: Collection[str]) -> dict[str, str]:
+    """By id, the mark of each of `ids` that is overtaken. Only those that may be are read."""
+    suspects = {turn_id for turn_id, _, _ in outdated.changed_notes(connection, user, ids)}
+    rows = memories.by_ids(connection, user, suspects).values() if suspects else []
+    return {id: str(each) for id, each in corrections(connection, user, rows).items()}
 
 
 def uncorrected(connection: Connection, user: str, rows: Sequence[Row]) -> list[Row]:

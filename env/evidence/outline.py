@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.env.evidence.duplicates import particulars, repeats_mark
 from rlm_memory.env.evidence.excerpts import Excerpter, content_terms, prose
 from rlm_memory.env.evidence.listing import Line, Room, listing
-from rlm_memory.env.evidence.results import Page, place
+from rlm_memory.env.evidence.results import Page, as_hits, place
 from rlm_memory.env.evidence.titles import is_persons
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.kinds import FUNCTION
@@ -43,11 +43,11 @@ _COMPARED = 20
 class _Point:
     """One thing that was raised: the turn where it first was, and those that raised it again."""
 
-    memory: Memory
+    memory: Hit
     text: str
     terms: dict[str, float]
     bearing: float
-    again: list[Memory] = field(default_factory=list)
+    again: list[Hit] = field(default_factory=list)
 
 
 def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str, Any]) -> Page:
@@ -88,7 +88,7 @@ def outline(store: "Store", query: str | None, room: Room, criteria: Mapping[str
     return Page(shown(count, width), text(count, width))
 
 
-def _matching(store: "Store", query: str, criteria: Mapping[str, Any]) -> list[Memory]:
+def _matching(store: "Store", query: str, criteria: Mapping[str, Any]) -> list[Hit]:
     hits = store.search(query, _SEARCHED, explain=False, touch=False, **criteria)
     strong = {(hit.session_id, hit.seq) for hit in hits if not hit.weak}
     sessions = {session for session, _ in strong} - {None}
@@ -102,7 +102,7 @@ def _matching(store: "Store", query: str, criteria: Mapping[str, Any]) -> list[M
     return [hit for hit in hits if bears(hit)]
 
 
-def _sampled(store: "Store", filters: Filters) -> list[Memory]:
+def _sampled(store: "Store", filters: Filters) -> list[Hit]:
     """All that pass, or of very many an even sample, so that the work is bounded."""
     with store.db.reading() as connection:
         numbers = sorted(candidates.passing(connection, filters))
@@ -111,11 +111,11 @@ def _sampled(store: "Store", filters: Filters) -> list[Memory]:
         ids = [
             each["id"] for each in candidates.fields(connection, filters, numbers[::step]).values()
         ]
-    return list(store.recall(id=ids, status=filters.status)) if ids else []
+    return as_hits(store, store.recall(id=ids, status=filters.status)) if ids else []
 
 
 def _points(
-    found: Sequence[Memory],
+    found: Sequence[Hit],
     texts: Mapping[str, str],
     bearings: Mapping[str, float],
     excerpter: Excerpter,
@@ -189,9 +189,8 @@ def _titles(store: "Store", points: Sequence[_Point]) -> dict[str, str]:
 
 
 def _row(point: _Point, text: str) -> Hit:
-    memory = point.memory
-    hit = memory if isinstance(memory, Hit) else Hit(**vars(memory), score=0.0, relevance=1.0)
-    mark = repeats_mark(1 + len(point.again), [memory, *point.again][-1].created_at)
+    hit = point.memory
+    mark = repeats_mark(1 + len(point.again), [hit, *point.again][-1].created_at)
     return replace(hit, passage=text, marks=(*hit.marks, *mark))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.env.evidence.duplicates import repeats_mark, wording
 from rlm_memory.env.evidence.excerpts import READ_CHARS, Excerpter
 from rlm_memory.env.evidence.listing import SHORTEST_LINE, Line, Room, checked_around, listing
-from rlm_memory.env.outdated import corrections
+from rlm_memory.env.outdated import correction_marks
 from rlm_memory.errors import NotFoundError
 from rlm_memory.memory import Hit, Memory
 from rlm_memory.text import counted, shorten
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Find = Callable[[int], Sequence[Hit]]
 """The best hits, up to a count."""
-Beside = Callable[[Hit], Sequence[Memory]]
+Beside = Callable[[Hit], Sequence[Hit]]
 """A hit and the turns on each side of it, in order."""
 Rules = Callable[[Sequence[Hit]], Sequence[Hit]]
 """The standing rules to offer beside these hits."""
@@ -44,7 +44,7 @@ class Page:
 @dataclass(frozen=True)
 class _Window:
     hit: Hit
-    turns: Sequence[Memory]
+    turns: Sequence[Hit]
 
 
 def search_page(
@@ -79,24 +79,27 @@ def turns_beside(store: "Store", count: int, criteria: Mapping[str, Any]) -> Bes
     """Filters choose the hits and not their neighbours, but `trusted=True` holds for all."""
     count = checked_around(count)
 
-    def beside(hit: Hit) -> Sequence[Memory]:
+    def beside(hit: Hit) -> Sequence[Hit]:
         if hit.session_id is None:
             return [hit]
         try:
             turns = store.around(hit.id, count)
         except NotFoundError:  # It was forgotten since the search, or is a cell's own write.
             return [hit]
-        with store.db.reading() as connection:
-            overtaken = corrections(connection, store.settings.user, turns)
-        return [
-            Hit(**vars(turn), score=0.0, marks=(str(overtaken[turn.id]),))
-            if turn.id in overtaken
-            else turn
-            for turn in turns
-            if turn.trusted or not criteria.get("trusted")
-        ]
+        allowed = [turn for turn in turns if turn.trusted or not criteria.get("trusted")]
+        return [replace(turn, neighbour=True) for turn in as_hits(store, allowed)] or [hit]
 
     return beside if count else None
+
+
+def as_hits(store: "Store", memories: Sequence[Memory]) -> list[Hit]:
+    """Memories that no search found, marked as its hits are if a correction has overtaken them."""
+    with store.db.reading() as connection:
+        marks = correction_marks(connection, store.settings.user, [each.id for each in memories])
+    return [
+        Hit(**vars(each), score=0.0, marks=(marks[each.id],) if each.id in marks else ())
+        for each in memories
+    ]
 
 
 def rule_lines(rules: Sequence[Hit], room: Room) -> str:
@@ -169,8 +172,7 @@ def _lines(windows: list[_Window], cut: Callable[[str, int], str], scale: float)
         else:
             is_reply = earlier.get(id) in hits
             shown = cut(turn.content, int((_REPLY_WIDTH if is_reply else _NEIGHBOUR_WIDTH) * scale))
-            marks = turn.marks if isinstance(turn, Hit) else ()
-            lines.append(Line.of(turn, shown, marks, neighbour=True, follows=earlier.get(id)))
+            lines.append(Line.of(turn, shown, turn.marks, neighbour=True, follows=earlier.get(id)))
     groups = {group: at for at, group in enumerate(dict.fromkeys(line.group for line in lines))}
     return sorted(
         lines, key=lambda line: (groups[line.group], line.session_id and place(turns[line.id]))
@@ -183,12 +185,7 @@ def _rows(windows: list[_Window], lines: list[Line]) -> list[Hit]:
     if len(hits) == len(lines):
         return list(hits.values())
     turns = {turn.id: turn for window in windows for turn in window.turns}
-    return [hits.get(id) or _neighbour(turns[id], text) for id, text in texts.items()]
-
-
-def _neighbour(turn: Memory, text: str) -> Hit:
-    hit = turn if isinstance(turn, Hit) else Hit(**vars(turn), score=0.0)
-    return replace(hit, passage=text, neighbour=True)
+    return [hits.get(id) or replace(turns[id], passage=text) for id, text in texts.items()]
 
 
 def _width(rank: int, length: int) -> float:

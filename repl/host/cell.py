@@ -58,7 +58,7 @@ class Cell:
             self.functions |= {name: getattr(bound, name) for name in (*READING, *WRITING)}
             self.functions |= {"<memories>": bound.table, "<sessions>": bound.sessions}
             self.functions |= {"<save function>": bound.save, "<saved functions>": bound.saved}
-            self.functions["<actions>"] = bound.actions
+            self.functions |= {"<actions>": bound.actions, "<marks>": bound.marks}
 
     def more(self, call: HostCall, page: int | None = None) -> None:
         """Print the next page, or the given one, of what the last long output left out."""

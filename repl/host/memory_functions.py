@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.env.evidence.listing import Room
 from rlm_memory.env.evidence.outline import outline
 from rlm_memory.env.evidence.results import Page, hits_page, search_page, turns_beside
+from rlm_memory.env.outdated import correction_marks
 from rlm_memory.env.kinds import FUNCTION
 from rlm_memory.env.lifecycle.standing import bearing_on
 from rlm_memory.env.records import checked_count
@@ -90,6 +91,7 @@ class MemoryFunctions:
             page = Page(rows, page.text)
         self._touch([row for row in page.rows if not row.neighbour])
         extra: dict[str, list[Any]] = {"score": [row.score for row in page.rows]}
+        extra["marks"] = ["; ".join([*row.marks, *["weak"] * row.weak]) for row in page.rows]
         if around:
             extra["hit"] = [not row.neighbour for row in page.rows]
         if filters.get("explain"):
@@ -112,7 +114,8 @@ class MemoryFunctions:
             raise InputError(f"the query must be text, not {query!r:.80}")
         room = self._room(tokens)
         page = outline(self._store, query and query.strip(), room, filters)
-        return _page_frame(page, {"tokens": tokens and room.tokens}, {})
+        marks = ["; ".join(row.marks) for row in page.rows]
+        return _page_frame(page, {"tokens": tokens and room.tokens}, {"marks": marks})
 
     def memory_recall(self, call: HostCall, **criteria: Any) -> HostReply:
         """The memories that pass the filters, newest first, as a DataFrame.
@@ -242,6 +245,11 @@ class MemoryFunctions:
                 pending = changes_after(self._store, update.position).rows
         return HostReply([update, pending], descriptor=descriptor)
 
+    def marks(self, call: HostCall, ids: Any) -> HostReply:
+        """For `grep`, which runs in the worker: the marks of the rows that have any."""
+        with self._store.db.reading() as connection:
+            return HostReply(encode(correction_marks(connection, self._store.settings.user, _ids(ids))))
+
     def sessions(self, call: HostCall) -> HostReply:
         with self._staging.applied():
             return _plain_frame(Session, self._store.sessions())
@@ -326,7 +334,6 @@ class MemoryFunctions:
 
 
 def _page_frame(page: Page, facts: dict[str, Any], extra: dict[str, list[Any]]) -> HostReply:
-    extra["marks"] = ["; ".join([*row.marks, *["weak"] * row.weak]) for row in page.rows]
     extra["snippet"] = [row.passage or row.content for row in page.rows]
     value = {"rows": rows_of(page.rows), "extra": extra, "page": facts | {"text": page.text}}
     return HostReply(value, "memories")

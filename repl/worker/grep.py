@@ -1,7 +1,7 @@
 """Regular expressions over rows and text, with a snippet around each match."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from rlm_memory.repl.worker import lines, pages, times
 
 # Patterns on which Arrow's engine, many times faster, finds at least all that Python's does.
 _PLAIN = re.compile(r"(?:[\w |.,'\"@#:/-]|\((?!\?)|\)|\\b(?![*+?])|(?<![*+?])[*+?])*")
-_ARROW_FROM_ROWS = 2_000
+_ARROW_FROM_ROWS, _MOST_MARKED = 2_000, 5_000
 _PLACE = ("id", "session_id", "seq", "created_at")
 
 
@@ -60,6 +60,14 @@ def with_view(
         around=around,
         tokens=None if tokens is None else checked_tokens(tokens),
     )
+
+
+def with_marks(found: pd.DataFrame, ask: Callable[[list[str]], dict[str, str]]) -> pd.DataFrame:
+    """With a column `marks`, if the host has any for these memories."""
+    if not (len(found) and {*_PLACE} <= {*found} and found["id"].dtype == "str"):
+        return found
+    marks = ask(found["id"].tail(_MOST_MARKED).dropna().tolist())
+    return found.assign(marks=found["id"].map(marks).fillna("")) if marks else found
 
 
 def _with_neighbours(found: pd.DataFrame, table: Any, count: int) -> pd.DataFrame:

@@ -114,6 +114,9 @@ class Interpreter:
             raise InputError(self._absent["memories"])
         return self.saved.save(function, self.namespace.variables)
 
+    def marks(self, ids: list[str]) -> dict[str, str]:
+        return to_value(self._host.call("<marks>", [ids], {})) if self._table_names else {}
+
     def lookup(self, name: str) -> Any:
         if name in self._table_names:
             self._tables.refresh(name)

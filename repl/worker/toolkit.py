@@ -18,6 +18,7 @@ class CellState(Protocol):
     def context(self) -> Any: ...
     def main_data(self) -> Any: ...
     def lookup(self, name: str) -> Any: ...
+    def marks(self, ids: list[str]) -> dict[str, str]: ...
     def keep(self, value: Any, note: str | None) -> None: ...
     def save_function(self, function: Any) -> str: ...
 
@@ -49,7 +50,7 @@ class Toolkit:
         do not fit `tokens`, it prints their count and a spread of them over time. Text and folders
         give one row a match, or for code one a line, with its `line`, and its `page` in a PDF.
         """
-        from rlm_memory.repl.worker.grep import grep, with_view
+        from rlm_memory.repl.worker.grep import grep, with_marks, with_view
 
         context = self._interpreter.context()
         searched = self._interpreter.main_data() if data is None else data
@@ -59,7 +60,7 @@ class Toolkit:
             print("[no memory matches; to search the context, write grep(pattern, context)]")
         # The turns beside a match are wanted even where `data` is a selection that lacks them.
         table = self._interpreter.main_data() if around else None
-        return with_view(found, pattern, case, table, around, tokens)
+        return with_marks(with_view(found, pattern, case, table, around, tokens), self._interpreter.marks)
 
     def read_lines(self, path: Any = None, start: int | None = None, end: int | None = None) -> str:
         """Numbered lines of a file in `context`, from `start` to `end` inclusive.

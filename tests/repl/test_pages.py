@@ -133,3 +133,11 @@ def test_an_outline_keeps_a_change_of_number_and_spans_a_long_history(store, pri
     output = printed("outline(tokens=700)")
     assert count_tokens(output) <= 700
     assert output.count("\n# ") >= 9
+
+
+def test_a_corrected_turn_is_marked_however_it_is_reached(store, printed):
+    turn, _ = say(store, "a", "2025-03-04", "My flat is in Graz", "Noted, with pleasure")
+    note = printed(f"print(memory_store('Lives in Graz', sources=['{turn.id}']))").strip()
+    store.update(note, "Lives in Linz")
+    for code in ("grep('flat')", "memory_search('pleasure', around=1)", "outline()"):
+        assert f"(corrected by {note}): My flat" in printed(code)
