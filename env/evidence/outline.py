@@ -21,7 +21,7 @@ from rlm_memory.env.evidence.titles import is_persons
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.kinds import FUNCTION
 from rlm_memory.env.sql import candidates
-from rlm_memory.memory import DERIVED_FROM, Hit, Memory
+from rlm_memory.memory import DERIVED_FROM, Hit
 from rlm_memory.text import counted, shorten
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.env.evidence.listing import Room
 from rlm_memory.env.evidence.outline import outline
 from rlm_memory.env.evidence.results import Page, hits_page, search_page, turns_beside
-from rlm_memory.env.outdated import correction_marks
 from rlm_memory.env.kinds import FUNCTION
 from rlm_memory.env.lifecycle.standing import bearing_on
+from rlm_memory.env.outdated import correction_marks
 from rlm_memory.env.records import checked_count
 from rlm_memory.env.redaction import redact
 from rlm_memory.env.search.query import STOP_WORDS
@@ -248,7 +248,9 @@ class MemoryFunctions:
     def marks(self, call: HostCall, ids: Any) -> HostReply:
         """For `grep`, which runs in the worker: the marks of the rows that have any."""
         with self._store.db.reading() as connection:
-            return HostReply(encode(correction_marks(connection, self._store.settings.user, _ids(ids))))
+            return HostReply(
+                encode(correction_marks(connection, self._store.settings.user, _ids(ids)))
+            )
 
     def sessions(self, call: HostCall) -> HostReply:
         with self._staging.applied():

@@ -60,7 +60,9 @@ class Toolkit:
             print("[no memory matches; to search the context, write grep(pattern, context)]")
         # The turns beside a match are wanted even where `data` is a selection that lacks them.
         table = self._interpreter.main_data() if around else None
-        return with_marks(with_view(found, pattern, case, table, around, tokens), self._interpreter.marks)
+        return with_marks(
+            with_view(found, pattern, case, table, around, tokens), self._interpreter.marks
+        )
 
     def read_lines(self, path: Any = None, start: int | None = None, end: int | None = None) -> str:
         """Numbered lines of a file in `context`, from `start` to `end` inclusive.
