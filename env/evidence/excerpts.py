@@ -116,8 +116,14 @@ class Excerpter:
             weights |= {term: weights[term] / 3 for term in terms[best]}
             if best + 1 < len(parts) and parts[best][0][-1] not in _ENDS:
                 worths[best + 1] *= _GOES_ON
+        texts = {at: parts[at][0] for at in chosen}
+        # Room that is left goes to the start of the clause that the best part breaks off before.
+        after = chosen[0] + 1 if chosen else len(parts)
+        is_open = after < len(parts) and after not in chosen and texts[after - 1][-1] not in _ENDS
+        if is_open and (end := parts[after][0].rfind(" ", _SHORTEST_PART, max(int(room), 0))) > 0:
+            texts[after - 1] += f" {parts[after][0][:end]}"
         shown = " ".join(
-            "…" * (at > 0 and at - 1 not in chosen) + parts[at][0] for at in sorted(chosen)
+            "…" * (at > 0 and at - 1 not in chosen) + texts[at] for at in sorted(chosen)
         )
         is_cut_short = len(parts) - 1 not in chosen or len(text) > READ_CHARS
         return shorten(shown, len(shown) + 1) + "…" * is_cut_short
