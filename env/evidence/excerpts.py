@@ -25,7 +25,7 @@ _ASKED, _OTHERS = 4.0, 1.5
 _WORTH_ADDING = 0.1  # Of the best part's gain.
 _GOES_ON = 3.0  # The rest of a sentence often holds the value that its start speaks of.
 _ENDS = ".!?。！？"
-_CODE_SHARE, _QUESTION_SHARE, _OWN_SHARE = 0.3, 0.6, 1.3
+_HEADING_SHARE, _CODE_SHARE, _QUESTION_SHARE, _OWN_SHARE = 0.15, 0.3, 0.6, 1.3
 _SLACK = 1.2  # A text this near to its width is shown whole, as cutting it would save nothing.
 _SAMPLED_CHARS = 1500
 _SHORTEST_PART, _LONGEST_WORD = 30, 20
@@ -138,9 +138,16 @@ def _parts(text: str, width: int) -> Iterator[tuple[str, float]]:
     for at, block in enumerate(_CODE.split(text)):
         for sentence in filter(None, map(str.strip, _BOUNDARIES[0].split(block))):
             for part in _within(sentence, width):
-                share = _CODE_SHARE if at % 2 else _QUESTION_SHARE if part[-1] in "?？" else 1.0
-                is_own = not _SELF.isdisjoint(spell(part).split())
-                yield part, share * (_OWN_SHARE if is_own else 1.0)
+                yield part, _CODE_SHARE if at % 2 else _share(part)
+
+
+def _share(part: str) -> float:
+    """What speakers tell of themselves counts most, and what only announces a block least."""
+    if part[0] == "#" or (part[-1] == ":" and len(part) < 2 * _SHORTEST_PART):
+        return _HEADING_SHARE
+    if not _SELF.isdisjoint(spell(part).split()):
+        return _OWN_SHARE
+    return _QUESTION_SHARE if part[-1] in "?？" else 1.0
 
 
 def _within(sentence: str, width: int) -> Iterator[str]:
