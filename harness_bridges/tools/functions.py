@@ -1,23 +1,34 @@
 """The tools. A model reads their docstrings and annotations."""
 
+from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rlm_memory.env import projects
+from rlm_memory.env.evidence.listing import Room
+from rlm_memory.env.evidence.results import rule_lines, search_page, turns_beside
 from rlm_memory.env.kinds import is_open
+from rlm_memory.env.lifecycle.standing import bearing_on
 from rlm_memory.env.lines import cut_middle
 from rlm_memory.env.redaction import redact
 from rlm_memory.env.trust import untrusted_source
 from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.harness_bridges.tools.results import RESULT_CHARS, in_full, listing
+from rlm_memory.harness_bridges.tools.results import (
+    RESULT_CHARS,
+    RESULT_TOKENS,
+    as_page,
+    in_full,
+    listing,
+    marked,
+)
 from rlm_memory.harness_bridges.tools.tool import Call, ToolResult
-from rlm_memory.memory import DERIVED_FROM, TYPES, Memory
+from rlm_memory.memory import DERIVED_FROM, TYPES, Hit, Memory
 
 if TYPE_CHECKING:
     from rlm_memory.subcalls.trace import Event
 
 _ABOUT_THE_USER = ("preference", "relationship")
-_MOST_CITED = 100
+_MOST_CITED, _HITS = 100, 10
 
 Id = Annotated[str, "A memory's id."]
 Count = Annotated[int, "How many to return.", {"minimum": 1, "maximum": 50}]
@@ -25,6 +36,7 @@ TypeFilter = Annotated[str | None, f"Only this type: {', '.join(TYPES)}."]
 Since = Annotated[str | None, "Only from this ISO date or time on."]
 Until = Annotated[str | None, "Only up to and including this ISO date or time."]
 Expires = Annotated[str | None, "When to forget it: an ISO time, a period such as 7d, or never."]
+Turns = Annotated[int, "Also show this many turns on each side.", {"minimum": 0, "maximum": 10}]
 Tags = Annotated[list[str] | None, "Short labels."]
 Project = Annotated[
     str | None, "Only this project, by its folder's name. By default all, the current one first."
@@ -52,24 +64,44 @@ def memory_repl(
 def memory_search(
     call: Call,
     query: Annotated[str, "A question or keywords. Put an exact phrase in double quotes."],
-    top_k: Count = 10,
+    top_k: Annotated[
+        int | None, "How many: 10, or as many as fit `tokens`.", {"minimum": 1, "maximum": 50}
+    ] = None,
     type: TypeFilter = None,
     since: Since = None,
     until: Until = None,
     project: Project = None,
+    around: Turns = 0,
+    tokens: Annotated[int | None, "The size of the result, up to 2000.", {"minimum": 1}] = None,
 ) -> ToolResult:
     """Search long-term memory (past conversations, facts, decisions) by meaning and keyword.
     Gives only the best matches: to count, compare or list everything, use the REPL tool."""
     filters: dict[str, Any] = {"type": type, "since": since, "until": until, "touch": False}
     chosen, here = _chosen(call, project), _here(call)
-    hits = call.store.search(query, top_k, project=chosen, **filters)
-    if not chosen and (others := [hit for hit in hits if here and hit.project not in here]):
-        own = call.store.search(query, top_k, project=here, **filters)
+    rules = partial(bearing_on, call.store, query, project=chosen or call.project)
+
+    def find(count: int) -> list[Hit]:
+        hits = call.store.search(query, count, project=chosen, **filters)
+        if chosen or not (others := [hit for hit in hits if here and hit.project not in here]):
+            return hits
+        own = call.store.search(query, count, project=here, **filters)
         # Search by meaning fills every place, so some are kept for better matches elsewhere.
-        others = others[: max(top_k // 3, top_k - len(own))]
-        hits = own[: top_k - len(others)] + others
-    call.store.touch(hit.id for hit in hits)
-    return listing(hits, here, "" if hits else "Nothing matches. Try other words or fewer filters.")
+        others = others[: max(count // 3, count - len(own))]
+        return own[: count - len(others)] + others
+
+    if around or tokens:
+        room = Room(min(tokens or RESULT_TOKENS, RESULT_TOKENS))
+        beside = turns_beside(call.store, around, filters)
+        count = top_k or (None if tokens else _HITS)
+        page = search_page(lambda n: marked(find(n), here), query, count, room, beside, rules)
+        hits, result = page.rows, as_page(page, here)
+    else:
+        hits = find(top_k or _HITS)
+        note = "" if hits else "Nothing matches. Try other words or fewer filters."
+        note = f"{rule_lines(rules(hits), Room.of(None))}{note}".strip()
+        result = listing(hits, here, note, RESULT_CHARS - 100 - len(note))
+    call.store.touch(hit.id for hit in hits if not hit.neighbour)
+    return result
 
 
 def memory_recall(
@@ -107,9 +139,7 @@ def memory_recall(
 def memory_get(
     call: Call,
     id: Id,
-    around: Annotated[
-        int, "Also show this many turns on each side.", {"minimum": 0, "maximum": 10}
-    ] = 0,
+    around: Turns = 0,
     offset: Annotated[int, "The character of a long text to start at.", {"minimum": 0}] = 0,
 ) -> ToolResult:
     """Read one memory in full, with its fields."""

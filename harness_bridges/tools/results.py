@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+from rlm_memory.env.evidence.results import Page
 from rlm_memory.env.kinds import is_open
 from rlm_memory.env.lines import cut_middle, tool_entry, trust_warning
 from rlm_memory.harness_bridges.tools.tool import ToolResult
@@ -13,6 +15,7 @@ from rlm_memory.text import shorten
 
 RESULT_CHARS = 10_000
 """The tightest cap that a known host puts on a tool's result."""
+RESULT_TOKENS = 2_000
 
 _LONGEST_ENTRY = 1200
 _LISTED_FIELDS = ("id", "type", "created_at", "project", "speaker", "role", "trusted")
@@ -30,11 +33,21 @@ def listing(
 ) -> ToolResult:
     """An entry for each, with the room shared out between them, and then `note`."""
     each = min(_LONGEST_ENTRY, room // max(len(memories), 1) - 1)
-    entries = [tool_entry(memory, each, _marks(memory, here)) for memory in memories]
+    entries = [tool_entry(memory, each, _labels(memory, here)) for memory in memories]
     data = {"memories": [_listed(memory, each, here) for memory in memories]}
     return ToolResult(
         "\n".join(filter(None, [*entries, note])), data=data | ({"note": note} if note else {})
     )
+
+
+def marked(hits: Sequence[Hit], here: Here) -> list[Hit]:
+    """With the marks that `listing` would give them among their own, for a page."""
+    return [replace(hit, marks=(*hit.marks, *_marks(hit, here))) for hit in hits]
+
+
+def as_page(page: Page, here: Here) -> ToolResult:
+    data = {"memories": [_listed(row, _LONGEST_ENTRY, here) for row in page.rows]}
+    return ToolResult(cut_middle(page.text, RESULT_CHARS), data=data)
 
 
 def in_full(memory: Memory, offset: int, neighbours: Sequence[Memory], here: Here) -> ToolResult:
@@ -42,7 +55,7 @@ def in_full(memory: Memory, offset: int, neighbours: Sequence[Memory], here: Her
     values = memory.to_dict()
     fields = {name: values[name] for name in _FIELDS if values[name] not in (None, [], {})}
     about = cut_middle(json.dumps(fields, ensure_ascii=False), 1500)
-    head = f"[{memory.id}]{trust_warning(memory)}{_marks(memory, here)} {about}\n"
+    head = f"[{memory.id}]{trust_warning(memory)}{_labels(memory, here)} {about}\n"
     around = listing(neighbours if len(neighbours) > 1 else [], here, room=5000)
     beside = around.text and f"\n\nIn order:\n{around.text}"
     end = offset + RESULT_CHARS - len(head) - len(beside) - 100
@@ -55,14 +68,18 @@ def in_full(memory: Memory, offset: int, neighbours: Sequence[Memory], here: Her
     return ToolResult(head + page + more * goes_on + beside, data=data)
 
 
-def _marks(memory: Memory, here: Here) -> str:
-    done = " (done)" * (memory.type == "commitment" and not is_open(memory))
+def _labels(memory: Memory, here: Here) -> str:
+    return "".join(f" ({mark})" for mark in _marks(memory, here))
+
+
+def _marks(memory: Memory, here: Here) -> list[str]:
+    done = ["done"] * (memory.type == "commitment" and not is_open(memory))
     if not _is_elsewhere(memory, here):
         return done
     name = PurePath(memory.project or "").name
     if any(PurePath(own).name == name for own in here if own):
         name = str(memory.project)[-40:]
-    return f"{done} (other project: {shorten(name, 40)})"
+    return [*done, f"other project: {shorten(name, 40)}"]
 
 
 def _is_elsewhere(memory: Memory, here: Here) -> bool:
