@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Protocol, Unpack
 
 from rlm_memory.arguments import FilterArguments
 from rlm_memory.clock import Clock, TimeLike
-from rlm_memory.env.search.engine import Searcher
-from rlm_memory.env.search.indexing import Synced
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.writer import Writer
 from rlm_memory.memory import Change, Hit, Link, Memory, Revision, Session, ToolCall
@@ -17,6 +15,9 @@ from rlm_memory.settings import Settings
 if TYPE_CHECKING:
     import pandas as pd
 
+    from rlm_memory.env.search.engine import Searcher
+    from rlm_memory.env.search.indexing import Synced
+
 
 class Store(Protocol):
     """`rlm_memory.memory_store.MemoryStore` is its one implementation, and documents each part."""
@@ -24,8 +25,9 @@ class Store(Protocol):
     settings: Settings
     clock: Clock
     db: Database
-    searcher: Searcher
 
+    @property
+    def searcher(self) -> "Searcher": ...
     def transaction(
         self, action: str, reason: str = "", batch: str | None = None
     ) -> AbstractContextManager[Writer]: ...
@@ -60,5 +62,5 @@ class Store(Protocol):
     ) -> list[Change]: ...
     def revision(self) -> Revision: ...
     def to_pandas(self) -> "pd.DataFrame": ...
-    def sync(self, progress: Callable[[int, int], None] | None = None) -> Synced: ...
+    def sync(self, progress: Callable[[int, int], None] | None = None) -> "Synced": ...
     def completer(self) -> Completer | None: ...

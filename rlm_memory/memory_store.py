@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
 
@@ -27,8 +28,6 @@ from rlm_memory.env.expiry import Expiry
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.projects import widened
 from rlm_memory.env.records import checked_count, checked_text
-from rlm_memory.env.search.engine import Searcher
-from rlm_memory.env.search.indexing import Synced
 from rlm_memory.env.sql import actions, administration, changes, links, memories, sessions, versions
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.undo import undo
@@ -64,6 +63,8 @@ if TYPE_CHECKING:
     from rlm_memory.env.lifecycle.stats import Stats
     from rlm_memory.env.lifecycle.waking import Recovery, Waking
     from rlm_memory.env.purging import Purged
+    from rlm_memory.env.search.engine import Searcher
+    from rlm_memory.env.search.indexing import Synced
     from rlm_memory.env.selection import Selection
     from rlm_memory.env.sql.erasure import PurgeJob
 
@@ -92,7 +93,8 @@ class MemoryStore:
         self.settings = load_settings(home, settings, agent=agent, user=user)
         self.clock: Clock = lambda: to_utc(clock())
         self.db = Database(database_path(self.settings))
-        self.searcher = Searcher(self.db, self.settings, self.clock, self._make_embedder)
+        if self.settings.search.semantic or self.settings.search.weights:
+            _ = self.searcher  # It embeds in the background, and checks the weights.
         self._user, self._zone = self.settings.user, self.settings.zone
         self._touched: Counter[str] = Counter()
         self._touching = threading.Lock()
@@ -100,6 +102,13 @@ class MemoryStore:
         self._resume()
         self._expiry = Expiry(self.settings, self.clock, self.transaction)
         self.db.before_reading = self._expiry.catch_up
+
+    @cached_property
+    def searcher(self) -> "Searcher":
+        """Internal. Loaded on first use, since a hook that only captures never searches."""
+        from rlm_memory.env.search.engine import Searcher
+
+        return Searcher(self.db, self.settings, self.clock, self._make_embedder)
 
     def __enter__(self) -> Self:
         return self
@@ -119,7 +128,8 @@ class MemoryStore:
         """Stop the background work and close the database. `with` does this too."""
         self.touch(())
         try:
-            self.searcher.close()
+            if "searcher" in vars(self):
+                self.searcher.close()
         finally:
             self.db.close()
 
@@ -142,7 +152,7 @@ class MemoryStore:
                 from rlm_memory.env.lifecycle.conflicts.detection import settle_reversals
 
                 settle_reversals(self, connection, writer.stated)
-        if writer.change_id is not None:
+        if writer.change_id is not None and "searcher" in vars(self):
             self.searcher.written()
 
     def add(self, content: str, **fields: Unpack[MemoryFields]) -> Memory:
@@ -559,7 +569,7 @@ class MemoryStore:
 
         return resolve(self, id, keep)
 
-    def sync(self, progress: Callable[[int, int], None] | None = None) -> Synced:
+    def sync(self, progress: Callable[[int, int], None] | None = None) -> "Synced":
         """Return once all is embedded and indexed, or with the `problem` that prevents it.
 
         `progress` gets (done, total).
