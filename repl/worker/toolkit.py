@@ -56,8 +56,6 @@ class Toolkit:
         searched = self._interpreter.main_data() if data is None else data
         own_file = self._interpreter.file_name * (searched is context)
         found = grep(pattern, searched, case, width, own_file, **filters)
-        if data is None and found.empty and context is not None and searched is not context:
-            print("[no memory matches; to search the context, write grep(pattern, context)]")
         # The turns beside a match are wanted even where `data` is a selection that lacks them.
         table = self._interpreter.main_data() if around else None
         return with_marks(

@@ -172,10 +172,6 @@ def test_grep_gives_a_row_for_each_line_of_code_and_each_match_in_prose(start, v
     assert value(start(context=folder / "a.py"), "list(grep('f').line)") == [1, 3]
 
 
-def test_a_search_of_the_memories_in_vain_points_to_the_context(start, store):
-    assert "grep(pattern, context)" in start(store, context="tea").run("grep('tea')").output
-
-
 def test_a_range_of_lines_is_numbered_as_grep_numbers_it(start, value, folder):
     (folder / "src").mkdir()
     (folder / "src/a.py").write_bytes(b"one\r\n\x0ctwo\r\nthree\r\n")
