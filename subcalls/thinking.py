@@ -4,6 +4,7 @@ import re
 
 _MARKERS = {
     "<think>": "</think>",
+    "<THINK>": "</THINK>",
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
     "<reasoning>": "</reasoning>",
@@ -34,6 +35,7 @@ def without_thinking(reply: str, prompt: str = "") -> str:
     while found := _MARKER.search(reply, position):
         marker, position = found[0], found.end()
         before = reply[max(start, found.start() - _LOOK_BACK) : found.start()].rpartition("\n")[2]
+        ends_line = reply.startswith(("\n", "\r\n", "```"), position)
         if marker.endswith("```"):
             in_fence = not in_fence
         elif marker.replace("/", "") != "<think>" and marker.replace("/", "") in prompt:
@@ -41,10 +43,12 @@ def without_thinking(reply: str, prompt: str = "") -> str:
         elif marker in _MARKERS:
             has_thought = True
             end = reply.find(_MARKERS[marker], position)
-            if not in_fence and not before.strip():
+            if not in_fence and (ends_line or not before.strip()):
                 kept.append(reply[start : found.start()])
                 start = position = len(reply) if end < 0 else end + len(_MARKERS[marker])
-        elif not has_thought and (not before or not (in_fence or _is_quoted(before))):
+        elif not has_thought and (not before or not in_fence):
+            if _is_quoted(before) and not ends_line:
+                continue
             # The server's template supplied the opening tag, so the reply began inside it.
             start, in_fence, has_thought = position, False, True
     text = _END_OF_TURN.sub("", _FINAL_CHANNEL.sub("", "".join([*kept, reply[start:]])))

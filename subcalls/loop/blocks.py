@@ -1,11 +1,13 @@
 """Finds the blocks in a reply: fences, tags, and tool calls as the model families write them."""
 
+import html
 import json
 import re
 import symtable
 import textwrap
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
 
 _LANGUAGES = ("repl", "python", "python3", "py", "ipython", "tool_code", "python_repl", "pycon")
@@ -16,7 +18,8 @@ _START = re.compile(
     r"(?P<eol>\n|(?=```))"
     rf"|(?:^[ \t]*(?:<pre>)?|(?<=[.:] )(?=<\w+>\n))<(?P<tag>{_TAGS})(?: [^>\n]*)?>"
     r"|(?P<call><(?:tool_call|function_calls?|tool_use|invoke\b|function=|[\w:]+:tool_call)"
-    r"|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_calls?_(?:section_)?begin\|>|<\W?tool▁calls▁begin"
+    r"|^Action Input:|\[TOOL_CALLS\]|<\|python_tag\|>"
+    r"|<\|tool_calls?_(?:section_)?begin\|>|<\W?tool▁calls▁begin"
     r"|(?:<\|start\|>assistant)?<\|channel\|>\w+ to=)"
     r'|^[ \t]*(?P<json>(?:\[\s*)?\{\s*"(?:name|code|tool|type|function|action)")',
     re.M,
@@ -93,6 +96,9 @@ def _fence(text: str, opening: re.Match[str]) -> Block | None:
         called = _START.match(body)
         if called and not called["fence"] and (inner := find_blocks(body)):
             return Block(opening.start(), end, inner[0].kind, inner[0].body, closed)
+    if body.startswith(">>> "):  # A session, in which the first line with no prompt is made up.
+        typed = takewhile(lambda line: line.startswith((">>> ", "...")), body.split("\n"))
+        body = "\n".join(line[4:] for line in typed)
     kind: Any = "code" if is_code else "other" if language else "unlabelled"
     return Block(opening.start(), end, kind, body, closed)
 
@@ -105,7 +111,10 @@ def _tag(text: str, opening: re.Match[str]) -> Block | None:
     body, after = text[opening.end() : end], end + len(closer)
     if "\n" not in body and re.match(r"[ ,]+\w", text[after : after + 10]):
         return None  # A sentence that starts with a name in HTML's code style.
-    return Block(opening.start(), after, "code", _code(body))
+    code = _code(body)
+    return Block(
+        opening.start(), after, "code", html.unescape(code) if syntax_error(code) else code
+    )
 
 
 def _tool_call(text: str, opening: re.Match[str]) -> Block | None:

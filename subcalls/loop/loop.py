@@ -150,9 +150,12 @@ class Loop:
         if parsed.fault:
             return prompt("nudge", fault=parsed.fault)
         told: list[str] = []
-        has_output = False
+        has_output = may_be_guessing = False
         for number, code in enumerate(parsed.cells, 1):
-            if has_output and states_an_answer(code):
+            # A remark on output that the model has not seen may be output that it made up.
+            may_be_guessing |= has_output and number > parsed.before_remarks
+            finishes = re.search(r"FINAL|ready\W+(=|True)", code)
+            if (may_be_guessing and finishes) or (has_output and states_an_answer(code)):
                 return "\n".join([*told, _PREMATURE])
             result = self._run_cell(code)
             has_output = has_output or bool(result.output.strip())
@@ -163,6 +166,8 @@ class Loop:
             if not result.ok:
                 skipped = number < len(parsed.cells) or parsed.final or parsed.variable
                 return "\n".join(told + ["The rest of your message was skipped."] * bool(skipped))
+        if may_be_guessing and (parsed.final or parsed.variable):
+            return "\n".join([*told, _PREMATURE])
         ending = self._ending(parsed)
         if isinstance(ending, Final):
             return self._checked(ending, told)

@@ -10,6 +10,7 @@ import symtable
 from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from rlm_memory.subcalls.loop.blocks import Block, find_blocks, syntax_error
 from rlm_memory.subcalls.thinking import without_thinking
@@ -28,7 +29,8 @@ _INVENTED_OUTPUT = re.compile(
     r"|<\|?(\w+_)?(outputs?|results?|observation|response|stdout|user|im_start)\b"
     r"|^(\[Left: |>>> |=> |→ )"
     # A sentence that reports it.
-    r"|\b(output|result) (is|was|shows|showed|says|confirms)\b|\b(from|on|given) (the|this) output"
+    r"|\b(output|result|answer) (is|was|shows|showed|says|confirms)\b"
+    r"|\b(from|on|given) (the|this) output"
     r"|\b(printed|returned|gave|showed|I got|we got)\b"
     r"|\b(prints|outputs|returns|gives|yields|shows|we get|there (are|were))\b[^.\n]{0,30}[\d\"]"
     # A line that is a bare value or a row of a table.
@@ -37,11 +39,14 @@ _INVENTED_OUTPUT = re.compile(
 )
 _OUTPUT_COMMENT = re.compile(r"^(print\(.*\))\s+# ?(output|result|=>|->)[: ].*", re.I | re.M | re.S)
 _LITERAL = r"""(-?[\d.]+|"[^"\n]*"|'[^'\n]*'|True|False)"""
+_CONSTANT = rf"(?:{_LITERAL}|[\[\]{{}},: ])++"
 _LITERAL_ANSWER = re.compile(
-    rf"""^(FINAL\({_LITERAL}\)|answer\[.content.\] = {_LITERAL}$"""
-    rf"|(?P<name>\w+) = {_LITERAL}\s+FINAL(_VAR)?\(.?(?P=name).?\))",
+    rf"""^(FINAL\({_CONSTANT}\)|answer\[.content.\] = {_CONSTANT}$"""
+    rf"|(?P<name>\w+) = {_CONSTANT}\s+FINAL(_VAR)?\(.?(?P=name).?\))",
     re.M,
 )
+_LEAD_IN = re.compile(r"\W*+((step )?\d+[.):])?([^\d.\n]*:\W*)?|(then|next|and|finally)\W*", re.I)
+_NOTES = re.compile(r"\A<(scratchpad|analysis|reflection|plan)>.*?</\1>\s*(?=\S)", re.S)
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,15 @@ class ParsedReply:
     quoted: bool = field(default=False, compare=False)
     """Whether `final` stood in quotes, so that it cannot be a variable's name."""
     invented_output: bool = field(default=False, compare=False)
+    before_remarks: int = field(default=0, compare=False)
+    """How many cells come before any prose between cells that does more than lead to the next."""
     text: str = field(default="", compare=False)
     """The reply for the history: its code in `repl` fences, with no thinking or invented output."""
 
 
 def parse_reply(reply: str, *, cut_off: bool = False) -> ParsedReply:
-    text = without_thinking(reply).replace("\r\n", "\n").strip()
+    text = _NOTES.sub("", without_thinking(reply).replace("\r\n", "\n").strip())
+    text = re.sub(r"(?s)\A<(answer|final)>\s*(FINAL.*)</\1>\Z", r"\2", text)
     blocks = find_blocks(text)
     if not blocks and not cut_off and _STATEMENT.search(text) and not syntax_error(text):
         blocks = [Block(0, len(text), "code", text)]
@@ -73,6 +81,7 @@ def parse_reply(reply: str, *, cut_off: bool = False) -> ParsedReply:
     parsed = ParsedReply(
         tuple(block.body for block in code),
         invented_output=end is not None,
+        before_remarks=_before_remarks(prose, code),
         text=_replaced(text[:end], code, _fenced).strip(),
     )
     if ending and end is None:
@@ -113,7 +122,7 @@ def as_expression(final: str, variables: Set[str]) -> str | None:
         table = symtable.symtable(final, "<answer>", "eval")
         names = set(table.get_identifiers())
         # "rows in total" and "salt and pepper" are Python too, but seldom meant as such.
-        is_code = final.isidentifier() or re.search(r"""[\[(.,]| [-+*/] |^f["']""", final)
+        is_code = final.isidentifier() or re.search(r"""[\[(.,*+]| [-/] |^f["']""", final)
         uses_data = names & {"context", "memories", "sessions"} and re.search(r"[\[(]", final)
         if is_code and (names & variables or uses_data):
             return final
@@ -144,22 +153,30 @@ def _before_invented_output(
     prose: str, blocks: list[Block], code: list[Block]
 ) -> tuple[list[Block], int | None]:
     """The code up to any invented output, and where that code ends. None if there is none."""
-    others = [each.start for each in blocks if each not in code and each.closed]
+    first, starts = code[0].start if code else 0, {block.start for block in code}
+    others = (b.start for b in blocks if b.closed and b.start > first and b.start not in starts)
+    shown_at = next(others, len(prose))
     for count, block in enumerate(code, 1):
         if (comment := _OUTPUT_COMMENT.search(block.body)) and "FINAL" in comment[0]:
             shortened = replace(block, body=block.body[: comment.end(1)])
             if states_an_answer(comment[0]) and not syntax_error(shortened.body):
                 return [*code[: count - 1], shortened], block.end
         until = code[count].start if count < len(code) else len(prose)
-        shows_block = any(block.end <= start < until for start in others)
-        if shows_block or _INVENTED_OUTPUT.search(prose[block.end : until]):
+        if shown_at < until or _INVENTED_OUTPUT.search(prose[block.end : until]):
             return code[:count], block.end
     return code, None
 
 
+def _before_remarks(prose: str, code: list[Block]) -> int:
+    for count, (block, following) in enumerate(pairwise(code), 1):
+        if not _LEAD_IN.fullmatch(prose[block.end : following.start].strip()):
+            return count
+    return len(code)
+
+
 def _with_ending(parsed: ParsedReply, inside: str, names_variable: bool) -> ParsedReply:
     inside = re.sub(r"\A(answer|value|name)=", "", inside.strip())
-    inside = re.sub(r"\A`(\w+)`\Z", r"\1", inside)
+    inside = re.sub(r"\A(`|\*\*)([^`*]+)\1\Z", r"\2", inside)
     value = _unquoted(inside)
     if not value or value.strip("<>").lower() in _PLACEHOLDERS:
         return parsed

@@ -55,6 +55,16 @@ def test_the_model_sees_a_description_runs_code_and_gives_a_cited_answer(serve, 
         ([fence("'Oslo'") + "\nBergen\n" + fence("FINAL('Bergen')"), "FINAL(Oslo)"], "Oslo"),
         ([fence("print(6 * 7)\n# Output: 13\nFINAL(13)"), fence("FINAL(42)")], 42),
         (['<tool_call>{"name": "FINAL", "arguments": {"value": 42}}</tool_call>'], 42),
+        (
+            [fence("print(42)") + "\nIt is thirteen.\n" + fence("FINAL(int('13'))"), "FINAL(42)"],
+            "42",
+        ),
+        (
+            [fence("print(42)") + "\nGood, 13.\n" + fence("n = 13") + "\nFINAL(n)", "FINAL(42)"],
+            "42",
+        ),
+        ([fence("print(42)") + "\n" + fence("FINAL([13, 'a'])"), "FINAL(42)"], "42"),
+        ([fence("x = 42; print(x)") + "\nNow finish:\n" + fence("FINAL(x)")], 42),
         (["", "Hmm.", "```repl\nx = (", "FINAL(at last)"], "at last"),
     ],
 )
