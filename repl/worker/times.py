@@ -16,7 +16,9 @@ zone: tzinfo = UTC
 def set_zone(name: str) -> None:
     """Also makes `datetime.now()` the user's time."""
     global zone
-    zone = UTC if name == "UTC" else ZoneInfo(name)
+    if name == "UTC":
+        return
+    zone = ZoneInfo(name)
     # Written as an offset west of UTC, since the C library may not read the zone's file here.
     offset = f"{now():%z}"
     os.environ["TZ"] = f"<{offset}>{'+' if offset[0] == '-' else '-'}{offset[1:3]}:{offset[3:5]}"

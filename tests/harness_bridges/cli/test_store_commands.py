@@ -39,7 +39,7 @@ def test_purge_needs_a_yes(cli):
         (["add", "x", "--metadata", "{"], "--metadata is not JSON"),
         (["add", "x", "--set", "serch.top_k=3"], "Did you mean 'search.top_k'"),
         (["forget", "nothing"], "no memory 'nothing'"),
-        (["recall", "--since", "Tuesday"], "since must be a time"),
+        (["recall", "--since", "a while back"], "since must be a time"),
         (["undo", "9" * 30], "change must be"),
         (["restore", "missing.sqlite"], "no backup at"),
         (["bench", "durabilty"], "Did you mean 'durability'"),
