@@ -176,7 +176,8 @@ def test_a_title_goes_with_the_turn_whose_words_it_has_and_stays_out(store, home
     assert store.sessions()[0].title == chat[0]
     store.purge(first.id)
     import_chat(store, tmp_path, *chat)
-    assert (store.sessions()[0].title, contents(store), traces(home)) == (None, ["thanks"], [])
+    # A session with no title of its own is shown by its first turn.
+    assert (store.sessions()[0].title, contents(store), traces(home)) == ("thanks", ["thanks"], [])
 
 
 # By subject, project and age
