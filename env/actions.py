@@ -60,7 +60,9 @@ def cleaned(record: Mapping[str, Any]) -> dict[str, Any]:
     if "tool" not in record:
         return dict(record)
     arguments = _named(record.get("arguments"))
-    command, paths = _command(arguments), record.get("paths") or _paths(arguments)
+    # A record that a client has cleaned has these already, from arguments that were still whole.
+    command = record.get("command") or _command(arguments)
+    paths = record.get("paths") or _paths(arguments)
     patching = bool(paths) and command.startswith("apply_patch")
     return {
         **record,

@@ -5,12 +5,12 @@ paths are one repository, and whatever reads by project takes in all of them.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlm_memory.env.repositories import Marks, Repository, git_root
 from rlm_memory.env.sql import projects
@@ -53,7 +53,7 @@ def enter(store: "Store", folder: Folder, *, wait: bool = True) -> str | None:
     Without `wait`, the noting is left to a later call if another writer is busy.
     """
     path = project_of(folder)
-    if path is None or not _is_repository(path):
+    if path is None or not is_repository(path):
         return path
     user = store.settings.user
     with store.db.reading() as connection:
@@ -69,6 +69,24 @@ def enter(store: "Store", folder: Folder, *, wait: bool = True) -> str | None:
         with suppress(StoreError), store.db.writing(casual=not wait) as connection:
             projects.save(connection, user, changed)
     return name
+
+
+def noted(store: "Store") -> list[dict[str, Any]]:
+    """What `enter` starts from, for a client whose folders are on another machine."""
+    with store.db.reading() as connection:
+        return [row._asdict() for row in projects.select(connection, store.settings.user)]
+
+
+def placed(rows: Iterable[Mapping[str, Any]], path: str) -> tuple[str, list[dict[str, Any]]]:
+    """The name of the repository at `path` among the `noted` rows, and the rows to `note`."""
+    before = {row["name"]: ProjectName(**row) for row in rows}
+    name = _place(known := dict(before), path)
+    return name, [row._asdict() for row in known.values() if row != before.get(row.name)]
+
+
+def note(store: "Store", rows: Iterable[Mapping[str, Any]]) -> None:
+    with store.db.writing() as connection:
+        projects.save(connection, store.settings.user, [ProjectName(**row) for row in rows])
 
 
 def names_of(store: "Store", project: str | None) -> list[str]:
@@ -182,14 +200,14 @@ def separate(store: "Store", name: str) -> None:
             projects.save(connection, store.settings.user, rows)
 
 
-def _is_repository(path: str) -> bool:
+def is_repository(path: str) -> bool:
     bare = os.path.isfile(f"{path}/HEAD") and os.path.isdir(f"{path}/worktrees")
     return os.path.isabs(path) and (os.path.exists(f"{path}/.git") or bare)
 
 
 def _place_all(known: _Known, names: Iterable[str]) -> None:
     for name in names:
-        if name not in known and _is_repository(name):
+        if name not in known and is_repository(name):
             _place(known, name)
 
 

@@ -50,7 +50,8 @@ class Injection:
     @cached_property
     def project(self) -> str:
         """Outside any project it is empty, which admits only the memories that have none."""
-        return projects.enter(self.store, self.conversation.folder, wait=False) or ""
+        named, folder = self.conversation.project_name, self.conversation.folder
+        return named or projects.enter(self.store, folder, wait=False) or ""
 
     def add_recovery(self, died: "Recovery") -> None:
         """What a session that died was doing. It may take a third of the room."""
@@ -120,7 +121,7 @@ class Bridge:
         resident: bool = True,
     ) -> None:
         self.store, self.host = store, host
-        self._settings = store.settings
+        self.settings = store.settings
         self._read_only, self._prefix, self._max_chars = read_only, prefix, max_chars
         self._extractions: list[threading.Thread] = []
         self._service: BackgroundService | None = None
@@ -187,7 +188,7 @@ class Bridge:
         its next prompt, as suits a host that may never say that it has ended."""
         from rlm_memory.harness_bridges.adapter.capture import capture, turns
 
-        if _switched_off():
+        if switched_off():
             return False
         with self._guarded("capture"):
             capture(self.store, conversation, turns(messages, conversation.session_id, self.host))
@@ -236,7 +237,7 @@ class Bridge:
         session = conversation.session_id
         if self.store.recall(1, session_id=session):
             observations.request(self.store, session)
-            if last or self._settings.model or self._settings.sub_model:
+            if last or self.settings.model or self.settings.sub_model:
                 self._start_extraction(session, last)
 
     def _start_extraction(self, session_id: str, last: bool) -> None:
@@ -254,7 +255,7 @@ class Bridge:
         from rlm_memory.env.lifecycle.waking import wake
 
         session = into.conversation.session_id
-        prune_states(self._settings)
+        prune_states(self.settings)
         if not resumed and into.state.started:
             self._clear_window(into)
         into.state.started = True
@@ -279,11 +280,11 @@ class Bridge:
         self, hook: str, conversation: Conversation, fill: Callable[[Injection], None]
     ) -> str:
         with self._guarded(hook):
-            if _switched_off() or Consent.load(self._settings).excludes(conversation):
+            if switched_off() or Consent.load(self.settings).excludes(conversation):
                 return ""
-            room = self._max_chars if self._settings.bridges.inject else 0
+            room = self._max_chars if self.settings.bridges.inject else 0
             fast = not self._is_warm(wait=hook == "prompt" and room > 0)
-            with editing_state(self._settings, conversation.session_id) as state:
+            with editing_state(self.settings, conversation.session_id) as state:
                 fill(into := Injection(self.store, conversation, state, room, fast))
             return into.text
         return ""
@@ -298,9 +299,9 @@ class Bridge:
         try:
             yield
         except Exception as error:  # noqa: BLE001 (a failure of ours never breaks the host's turn)
-            failures.record(self._settings, hook, error)
+            failures.record(self.settings, hook, error)
 
 
-def _switched_off() -> bool:
+def switched_off() -> bool:
     """We set this when a coding client answers our sub-calls, so that those are not captured."""
     return bool(os.environ.get("RLM_MEMORY_NO_HOOKS"))

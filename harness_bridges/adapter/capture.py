@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from rlm_memory import MemoryStore
@@ -23,6 +24,7 @@ from rlm_memory.env.projects import enter
 from rlm_memory.env.records import MAX_CONTENT
 from rlm_memory.harness_bridges.adapter.consent import Consent
 from rlm_memory.harness_bridges.adapter.conversation import Conversation
+from rlm_memory.settings import Settings
 
 _BATCH = 200
 
@@ -36,11 +38,16 @@ def capture(store: MemoryStore, conversation: Conversation, turns: Iterable[Turn
     if not consent.capturing or consent.excludes(conversation):
         skip_origins(store, (turn["origin"] for turn in new if "origin" in turn))
         return
-    allowed = [turn for turn in new if _allowed(consent, turn)]
-    scope = {"session_id": conversation.session_id, "project": enter(store, conversation.folder)}
-    for start in range(0, len(allowed), _BATCH):
-        records = [_record(store, scope, turn) for turn in allowed[start : start + _BATCH]]
-        save_turns(store, records)
+    project = conversation.project_name or enter(store, conversation.folder)
+    scope = {"session_id": conversation.session_id, "project": project}
+    records = (scope | record for record in prepared(consent, new))
+    while batch := list(islice(records, _BATCH)):
+        save_turns(store, batch)
+
+
+def prepared(consent: Consent, turns: Iterable[Turn]) -> Iterator[Fields]:
+    """The turns that may be kept, cut to size and without credentials."""
+    return (_record(consent.settings, turn) for turn in turns if _allowed(consent, turn))
 
 
 def _allowed(consent: Consent, turn: Turn) -> bool:
@@ -52,11 +59,11 @@ def _allowed(consent: Consent, turn: Turn) -> bool:
     return not consent.excludes(Conversation("", folder))
 
 
-def _record(store: MemoryStore, scope: Fields, turn: Turn) -> Fields:
+def _record(settings: Settings, turn: Turn) -> Fields:
     if is_action(turn):
-        return scope | cleaned(turn)
-    limit = store.settings.bridges.tool_result_chars if turn["role"] == "tool" else MAX_CONTENT
-    return {**scope, **turn, "content": capped(turn["content"], limit)}
+        return cleaned(turn)
+    limit = settings.bridges.tool_result_chars if turn["role"] == "tool" else MAX_CONTENT
+    return {**turn, "content": capped(turn["content"], limit)}
 
 
 def turns(messages: Iterable[Any], session_id: str, source: str) -> Iterator[Fields]:

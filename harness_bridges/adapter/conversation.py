@@ -21,14 +21,18 @@ _KEPT_SECONDS = 30 * 24 * 3600
 
 @dataclass(frozen=True)
 class Conversation:
-    """`folder` is where the agent works. Its git root, or else the folder, is the project."""
+    """`folder` is where the agent works. Its git root, or else the folder, is the project.
+
+    A server cannot see its clients' folders, and is given `project_name` in place of one.
+    """
 
     session_id: str
     folder: str | os.PathLike[str] | None = None
+    project_name: str | None = None
 
     @cached_property
     def project(self) -> str | None:
-        return project_of(self.folder)
+        return self.project_name or project_of(self.folder)
 
 
 @dataclass
@@ -42,6 +46,8 @@ class HookState:
     transcripts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each of the host's transcripts, the `offset` reached and what its reader knew there."""
     started: bool = False
+    sent: list[str] = field(default_factory=list)
+    """The turns that were dealt with, if the store is a server's and so cannot be asked."""
 
 
 def read_state(settings: Settings, session_id: str) -> HookState:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,11 +18,65 @@ from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
+    from rlm_memory.env.projects import Folder
 
 logger = logging.getLogger("rlm_memory.bridges")
 
 
-class Toolbox:
+class BaseToolbox(ABC):
+    """What a host needs of the tools, whether they run here or on a server."""
+
+    @cached_property
+    @abstractmethod
+    def tools(self) -> list[Tool]: ...
+
+    @abstractmethod
+    def project(self, folder: "Folder") -> str | None:
+        """What to pass to `call` for work in `folder`."""
+
+    @abstractmethod
+    def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        session: str | None = None,
+        project: str | None = None,
+        progress: Callable[[str], None] = lambda line: None,
+        cancel: threading.Event | None = None,
+    ) -> ToolResult: ...
+
+    async def acall(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        session: str | None = None,
+        project: str | None = None,
+        progress: Callable[[str], None] = lambda line: None,
+    ) -> ToolResult:
+        """`call` on a thread of its own. Cancelling the task stops the work."""
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        cancel = threading.Event()
+        call = partial(self.call, session=session, project=project, progress=progress)
+        # Long cells must not fill the loop's shared pool, in which hooks run.
+        thread = ThreadPoolExecutor(1, "rlm-memory-tool")
+        try:
+            return await asyncio.wrap_future(thread.submit(call, name, arguments, cancel=cancel))
+        finally:
+            cancel.set()
+            thread.shutdown(wait=False)
+
+    def _named(self, name: str) -> Tool:
+        tools = {tool.name: tool for tool in self.tools}
+        if name not in tools:
+            raise NotFoundError(f"there is no tool {name!r:.80}. Known: {', '.join(tools)}.")
+        return tools[name]
+
+
+class Toolbox(BaseToolbox):
     """The store fixes the user, and `read_only` the permissions. Safe to share between threads.
 
     `prefix` goes before each tool's name. Closing it ends its REPLs and leaves the store open.
@@ -50,6 +105,12 @@ class Toolbox:
     @property
     def idle_seconds(self) -> float:
         return 0.0 if self._running else time.monotonic() - self._used_at
+
+    def project(self, folder: "Folder") -> str | None:
+        """What to pass to `call` for work in `folder`."""
+        from rlm_memory.env.projects import enter
+
+        return enter(self.store, folder, wait=False)
 
     def openai_schemas(self) -> list[dict[str, Any]]:
         """For the `tools` of a chat completion, litellm's included."""
@@ -91,35 +152,6 @@ class Toolbox:
         finally:
             self._used_at = time.monotonic()
             self._running.pop()
-
-    async def acall(
-        self,
-        name: str,
-        arguments: Mapping[str, Any] | str | None = None,
-        *,
-        session: str | None = None,
-        project: str | None = None,
-        progress: Callable[[str], None] = lambda line: None,
-    ) -> ToolResult:
-        """`call` on a thread of its own. Cancelling the task stops the work."""
-        import asyncio
-        from concurrent.futures import ThreadPoolExecutor
-
-        cancel = threading.Event()
-        call = partial(self.call, session=session, project=project, progress=progress)
-        # Long cells must not fill the loop's shared pool, in which hooks run.
-        thread = ThreadPoolExecutor(1, "rlm-memory-tool")
-        try:
-            return await asyncio.wrap_future(thread.submit(call, name, arguments, cancel=cancel))
-        finally:
-            cancel.set()
-            thread.shutdown(wait=False)
-
-    def _named(self, name: str) -> Tool:
-        tools = {tool.name: tool for tool in self.tools}
-        if name not in tools:
-            raise NotFoundError(f"there is no tool {name!r:.80}. Known: {', '.join(tools)}.")
-        return tools[name]
 
 
 class ToolboxPool:
