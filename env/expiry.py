@@ -5,53 +5,96 @@ So no query, index or snapshot needs to know of expiry: to all of them it is a l
 
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
+from typing import Any
 
 from rlm_memory.clock import Clock
 from rlm_memory.env.sql import expiry, memories, versions
-from rlm_memory.env.sql.database import POLL, Connection, UnwritableError
+from rlm_memory.env.sql.database import POLL, Connection, Database, UnwritableError
 from rlm_memory.env.writer import Writer
+from rlm_memory.errors import StoreError
 from rlm_memory.settings import Settings
 
 _AT_ONCE = 500  # Memories in one transaction, which is how long another writer may have to wait.
 
 
-class Expiry:
+class UserDatabase:
+    """The `Database` that all users share, as one of them sees it: with nothing expired.
+
+    Closing it leaves the database open.
+    """
+
     def __init__(
         self,
+        db: Database,
         settings: Settings,
         clock: Clock,
         transaction: Callable[[str, str], AbstractContextManager[Writer]],
     ) -> None:
-        self._user, self._clock, self._transaction = settings.user, clock, transaction
+        self._db, self._user, self._clock, self._transaction = db, settings.user, clock, transaction
         self._retention = settings.lifecycle.retention
         self._thread = threading.local()
+        self._closed = False
         self.overdue: frozenset[str] = frozenset()
         """The ids that are due, while a full or read-only disk keeps that from being written."""
 
-    def catch_up(self, connection: Connection) -> None:
-        """`connection` is outside any transaction. With nothing due, this is one index lookup."""
-        if getattr(self._thread, "busy", False):
-            return
-        if not (self._retention or expiry.any_expiring(connection, self._user)):
-            self.overdue = frozenset()
-            return
-        self._thread.busy = True
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._db, name)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """With nothing due, the check is one index lookup."""
+        self._check_open()
+        if not getattr(self._thread, "busy", False):
+            with self._db.reading() as connection:
+                expiring = self._retention or expiry.any_expiring(connection, self._user)
+                if not (expiring and self._due(connection, 1)):
+                    self.overdue = frozenset()
+                    yield connection
+                    return
+            with self._busy():
+                self._catch_up()
+        with self._db.reading() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self, **options: Any) -> Iterator[Connection]:
+        self._check_open()
+        with self._busy(), self._db.writing(**options) as connection:
+            yield connection
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StoreError(f"the store {self._db.path} is closed")
+
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        """Nothing expires in the midst of this thread's own write."""
+        before, self._thread.busy = getattr(self._thread, "busy", False), True
         try:
-            while self._due(connection, 1):
+            yield
+        finally:
+            self._thread.busy = before
+
+    def _catch_up(self) -> None:
+        try:
+            while True:
                 with self._transaction("expire", "their time was up") as writer:
                     due = self._due(writer.connection, _AT_ONCE)
                     for id, at in due:
                         _end(writer, id, at, self._retention)
-                if len(due) == _AT_ONCE:
-                    time.sleep(2 * POLL)  # Lets whoever waits for the lock take it.
+                if len(due) < _AT_ONCE:
+                    break
+                time.sleep(2 * POLL)  # Lets whoever waits for the lock take it.
             self.overdue = frozenset()
         except UnwritableError:
-            self.overdue = frozenset(id for id, _ in self._due(connection, 2**31))
-        finally:
-            self._thread.busy = False
+            with self._db.reading() as connection:
+                self.overdue = frozenset(id for id, _ in self._due(connection, 2**31))
 
     def _due(self, connection: Connection, limit: int) -> list[tuple[str, datetime]]:
         return expiry.due(connection, self._user, self._clock(), self._retention, limit)

@@ -1,6 +1,6 @@
 """What the modules of `env` and `repl` need of a `MemoryStore`, which is above them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol, Unpack
 
@@ -28,6 +28,11 @@ class Store(Protocol):
 
     @property
     def searcher(self) -> "Searcher": ...
+    @property
+    def own(self) -> "Store": ...
+    @property
+    def shared(self) -> "Mapping[str, Store]": ...
+    def check_own(self, id: str) -> None: ...
     def transaction(
         self, action: str, reason: str = "", batch: str | None = None
     ) -> AbstractContextManager[Writer]: ...

@@ -1,13 +1,15 @@
 """The public REPL: a sandbox, joined to the configured models."""
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from rlm_memory.asynchronous import stoppable
 from rlm_memory.budget import Budget, Usage
-from rlm_memory.errors import InputError
+from rlm_memory.errors import CancelledError, InputError
 from rlm_memory.models import Model
 from rlm_memory.repl.result import CellResult, Completion
 from rlm_memory.repl.wire.values import well_formed
@@ -145,6 +147,23 @@ class Repl:
                 number=number,
             )
         return replace(result, usage=ledger.usage) if ledger.usage.by_depth else result
+
+    async def arun(self, code: str, timeout: float | None = None, **options: Any) -> CellResult:
+        """`run`, without blocking the event loop. Cancelling the task rolls its cell back."""
+        started = threading.Event()
+
+        def work(cancelled: threading.Event) -> CellResult:
+            with self._workspace.busy:
+                if cancelled.is_set():
+                    raise CancelledError("the task was cancelled before its cell ran")
+                started.set()
+                try:
+                    return self.run(code, timeout, **options)
+                finally:
+                    started.clear()
+
+        # One that still waits for its turn must not stop the cell of another.
+        return await stoppable(work, lambda: self.interrupt() if started.is_set() else None)
 
     def interrupt(self, *, keep_variables: bool = False) -> None:
         """Stop the running cell and its sub-calls, from any thread. Does nothing when idle.

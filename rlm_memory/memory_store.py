@@ -3,6 +3,7 @@
 Most import that module on first use, because a hook is a whole process and cannot afford the rest.
 """
 
+import copy
 import os
 import threading
 from collections import Counter
@@ -11,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack
+from typing import TYPE_CHECKING, Any, Self, TextIO, Unpack, cast
 
 from rlm_memory.arguments import (
     FilterArguments,
@@ -22,9 +23,11 @@ from rlm_memory.arguments import (
     SessionFields,
     UpdateFields,
 )
+from rlm_memory.asynchronous import threaded
 from rlm_memory.clock import Clock, TimeLike, now, to_utc
 from rlm_memory.display.lists import Hits, Memories, Versions
-from rlm_memory.env.expiry import Expiry
+from rlm_memory.env import sharing
+from rlm_memory.env.expiry import UserDatabase
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.projects import widened
 from rlm_memory.env.records import checked_count, checked_text
@@ -32,7 +35,14 @@ from rlm_memory.env.sql import actions, administration, changes, links, memories
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.undo import undo
 from rlm_memory.env.writer import Writer
-from rlm_memory.errors import InputError, ModelError, NotFoundError, StoreError, suggest
+from rlm_memory.errors import (
+    InputError,
+    ModelError,
+    NotFoundError,
+    PermissionDeniedError,
+    StoreError,
+    suggest,
+)
 from rlm_memory.home import database_path
 from rlm_memory.memory import (
     SUPERSEDED_BY,
@@ -80,6 +90,10 @@ class MemoryStore:
 
     caller: int | None = None
     """The process that owns the sessions opened here, if it is not this one."""
+    own: "MemoryStore"
+    """This user without the shared memories. Whatever derives, changes or erases works on it."""
+    shared: Mapping[str, "MemoryStore"]
+    writable: tuple[str, ...]
 
     def __init__(
         self,
@@ -90,25 +104,59 @@ class MemoryStore:
         settings: Overrides | Settings | None = None,
         clock: Clock = now,
     ) -> None:
-        self.settings = load_settings(home, settings, agent=agent, user=user)
+        loaded = load_settings(home, settings, agent=agent, user=user)
         self.clock: Clock = lambda: to_utc(clock())
-        self.db = Database(database_path(self.settings))
-        if self.settings.search.semantic or self.settings.search.weights:
-            _ = self.searcher  # It embeds in the background, and checks the weights.
-        self._user, self._zone = self.settings.user, self.settings.zone
-        self._touched: Counter[str] = Counter()
-        self._touching = threading.Lock()
+        self._root, self._database = self, Database(database_path(loaded))
         self._resumed: list[PurgeJob] = []
+        self._become(loaded)
+        if loaded.search.semantic or loaded.search.weights:
+            _ = self.searcher  # It embeds in the background, and checks the weights.
         self._resume()
-        self._expiry = Expiry(self.settings, self.clock, self.transaction)
-        self.db.before_reading = self._expiry.catch_up
+
+    def for_user(
+        self,
+        name: str,
+        *,
+        shared: Iterable[str] = (),
+        writable: Iterable[str] = (),
+        timezone: str | None = None,
+    ) -> "MemoryStore":
+        """Another user's memories, through this store's connections, embedder and threads.
+
+        It also reads the memories of the users in `shared` and `writable`, and may write to the
+        latter through `writing_to`. It need not be closed, and closing it closes nothing else.
+        """
+        if not isinstance(name, str):
+            raise InputError(f"a user's name must be text, not {name!r:.80}")
+        settings = self._root.settings.for_user(name, timezone)
+        own = self._handle(settings)
+        writable = sharing.checked_owners("writable", writable, name)
+        if not (shared := (*sharing.checked_owners("shared", shared, name), *writable)):
+            return own
+        both, zone = copy.copy(own), str(settings.zone)
+        both.shared = {each: self._handle(settings.for_user(each, zone)) for each in shared}
+        both.writable = writable
+        return both
+
+    def writing_to(self, owner: str) -> "MemoryStore":
+        """The memories of `owner` alone, if `for_user` gave the right to write there."""
+        if owner == self._user:
+            return self.own
+        if owner not in self.writable:
+            raise PermissionDeniedError(
+                f"{self._user!r} may not write to the memories of {owner!r:.80}; "
+                "the application grants that with `writable`"
+            )
+        return self.shared[owner]
 
     @cached_property
     def searcher(self) -> "Searcher":
         """Internal. Loaded on first use, since a hook that only captures never searches."""
         from rlm_memory.env.search.engine import Searcher
 
-        return Searcher(self.db, self.settings, self.clock, self._make_embedder)
+        if self._root is not self:
+            return self._root.searcher.for_user(self.settings)
+        return Searcher(self._database, self.settings, self.clock, self._make_embedder)
 
     def __enter__(self) -> Self:
         return self
@@ -127,11 +175,14 @@ class MemoryStore:
     def close(self) -> None:
         """Stop the background work and close the database. `with` does this too."""
         self.touch(())
+        if self._root is not self:
+            self.db.close()
+            return
         try:
             if "searcher" in vars(self):
                 self.searcher.close()
         finally:
-            self.db.close()
+            self._database.close()
 
     # Writing
 
@@ -151,9 +202,9 @@ class MemoryStore:
             if batch is None and 0 < len(writer.stated) <= _SETTLED_AT_ONCE:
                 from rlm_memory.env.lifecycle.conflicts.detection import settle_reversals
 
-                settle_reversals(self, connection, writer.stated)
-        if writer.change_id is not None and "searcher" in vars(self):
-            self.searcher.written()
+                settle_reversals(self.own, connection, writer.stated)
+        if writer.change_id is not None and "searcher" in vars(self._root):
+            self._root.searcher.written()
 
     def add(self, content: str, **fields: Unpack[MemoryFields]) -> Memory:
         """Store a memory.
@@ -176,12 +227,14 @@ class MemoryStore:
 
     def update(self, id: str, content: str | None = None, **fields: Unpack[UpdateFields]) -> Memory:
         """Make a new version. With `expected_version`, fail if another writer was first."""
+        self.check_own(id)
         with self.transaction("update") as writer:
             memory = writer.update(id, content, **fields)
         return self._as_settled(writer, [memory])[0]
 
     def forget(self, id: str) -> bool:
         """Take a memory, and what was derived from it, out of use. `restore` brings it back."""
+        self.check_own(id)
         with self.transaction("forget") as writer:
             return writer.forget(id)
 
@@ -202,16 +255,17 @@ class MemoryStore:
         from rlm_memory.env.selection import checked_scope, forget_about
 
         scope = checked_scope(session_id, project, before, self.clock().astimezone(self._zone))
-        return forget_about(self, about, scope, dry_run, expected)
+        return forget_about(self.own, about, scope, dry_run, expected)
 
     def restore(self, id: str) -> Memory:
         """Make a forgotten or superseded memory current again."""
+        self.check_own(id)
         with self.transaction("restore") as writer:
             return writer.restore(id)
 
     def undo(self, change: int | str) -> list[Change]:
         """Take back one change by its id, or a whole batch by its name. Returns what was undone."""
-        return undo(self, change)
+        return undo(self.own, change)
 
     def save_session(self, id: str, **fields: Unpack[SessionFields]) -> None:
         """Set a session's parent_id, title, project, status, started_at, ended_at or metadata."""
@@ -222,7 +276,7 @@ class MemoryStore:
         """Store observations written as `- [decision|c=0.9|i=0.85] text`, one a line."""
         from rlm_memory.env.lifecycle.observations import observe
 
-        return observe(self, lines, **fields)
+        return observe(self.own, lines, **fields)
 
     def touch(self, ids: Iterable[str]) -> None:
         """Internal. Record that memories were used. If a writer is busy, it catches up later."""
@@ -245,8 +299,10 @@ class MemoryStore:
             else:
                 stored = memories.by_key(connection, self._user, checked_text("key", key))
         current = stored and stored.memory.status == "current"
-        current = current and stored and stored.memory.id not in self._expiry.overdue
-        return localized(stored.memory, self._zone) if stored and current else None
+        if stored and current and stored.memory.id not in self._expiry.overdue:
+            return localized(stored.memory, self._zone)
+        holder = self._holder(id) if id and not stored else self
+        return None if holder is self else holder.get(id)
 
     def recall(
         self, limit: int | None = None, *, order: str = "newest", **filters: Unpack[FilterArguments]
@@ -255,15 +311,17 @@ class MemoryStore:
         if order not in memories.ORDERS:
             raise InputError(f"unknown order {order!r}. {suggest(str(order), memories.ORDERS)}")
         limit = None if limit is None else checked_count("limit", limit)
-        with self.db.reading() as connection:
-            return Memories(
-                self._local(memories.select(connection, self._filters(filters), order, limit))
-            )
+        found = []
+        for store, chosen in self._owners(filters):
+            with store.db.reading() as connection:
+                found.append(list(memories.select(connection, chosen, order, limit)))
+        return Memories(self._local(sharing.merged(found, order, limit)))
 
     def count(self, **filters: Unpack[FilterArguments]) -> int:
         """How many memories pass the filters."""
+        owners = self._owners(filters)
         with self.db.reading() as connection:
-            return memories.count(connection, self._filters(filters))
+            return sum(memories.count(connection, chosen) for _, chosen in owners)
 
     def search(
         self,
@@ -291,12 +349,16 @@ class MemoryStore:
         if not isinstance(query, str):
             raise InputError(f"the query must be text, not {query!r:.80}")
         count = self.settings.search.top_k if top_k is None else checked_count("top_k", top_k)
-        chosen = self._filters(filters)
+        owners = self._owners(filters)
 
         def find(text: str, count: int) -> list[Hit]:
-            return self.searcher.search(
-                text, count, chosen, explain=explain, semantic=semantic, fusion=fusion
-            )
+            found = [
+                store.searcher.search(
+                    text, count, chosen, explain=explain, semantic=semantic, fusion=fusion
+                )
+                for store, chosen in owners
+            ]
+            return sharing.merged_hits(found, count)
 
         def best(count: int) -> list[Hit]:
             if not recursive:
@@ -319,12 +381,14 @@ class MemoryStore:
         else:
             hits = Hits(best(count), query)
         if touch:
-            self.touch(hit.id for hit in hits if not hit.neighbour)
+            for store, chosen in owners:
+                store.touch(h.id for h in hits if h.user_id == chosen.user_id and not h.neighbour)
         return hits
 
     def versions(self, id: str) -> list[Memory]:
         """Every version of a memory, oldest first, after those of what it superseded."""
-        id = checked_text("id", id)
+        if (holder := self._holder(checked_text("id", id))) is not self:
+            return holder.versions(id)
         with self.db.reading() as connection:
             return Versions(
                 localized(memory, self._zone)
@@ -343,6 +407,8 @@ class MemoryStore:
 
     def around(self, id: str, n: int = 2) -> list[Memory]:
         """A memory with the `n` turns on each side of it."""
+        if (holder := self._holder(id)) is not self:
+            return holder.around(id, n)
         with self.db.reading() as connection:
             stored = memories.by_id(connection, self._user, checked_text("id", id))
             if stored is None or stored.memory.status == "forgotten":
@@ -406,7 +472,7 @@ class MemoryStore:
         """Counts by type, tier, pool and importance, and the size on disk."""
         from rlm_memory.env.lifecycle.stats import gather
 
-        return gather(self)
+        return gather(self.own)
 
     def context(
         self,
@@ -457,7 +523,9 @@ class MemoryStore:
         from rlm_memory.env.lifecycle.waking import wake
 
         caller = self.caller or os.getpid()
-        return wake(self, session_id, project=project, pid=pid, caller=caller, parent_id=parent_id)
+        return wake(
+            self.own, session_id, project=project, pid=pid, caller=caller, parent_id=parent_id
+        )
 
     def checkpoint(
         self,
@@ -473,7 +541,7 @@ class MemoryStore:
 
         given: dict[str, Any] = {**state, "working_on": working_on}
         caller = self.caller or os.getpid()
-        return checkpoint(self, given, done, SessionChoice(session_id, project, caller))
+        return checkpoint(self.own, given, done, SessionChoice(session_id, project, caller))
 
     def sleep(
         self,
@@ -493,7 +561,7 @@ class MemoryStore:
 
         given: dict[str, Any] = {**state, "working_on": working_on}
         caller = self.caller or os.getpid()
-        return sleep(self, given, done, SessionChoice(session_id, project, caller))
+        return sleep(self.own, given, done, SessionChoice(session_id, project, caller))
 
     def recover(
         self, session_id: str | None = None, *, project: str | None = None
@@ -501,13 +569,13 @@ class MemoryStore:
         """What a session that died left behind, or None if none did. Changes nothing."""
         from rlm_memory.env.lifecycle.waking import recover
 
-        return recover(self, session_id, project)
+        return recover(self.own, session_id, project)
 
     def recap(self, session_id: str | None = None, *, project: str | None = None) -> "Recap":
         """The last handoffs, open commitments, and recent decisions and lessons."""
         from rlm_memory.env.lifecycle.recap import recap
 
-        return recap(self, session_id, project)
+        return recap(self.own, session_id, project)
 
     # Maintenance
 
@@ -526,7 +594,7 @@ class MemoryStore:
         from rlm_memory.env.lifecycle.observations import extract, extract_all
         from rlm_memory.env.lifecycle.run import Run
 
-        run = Run(self, "extract", dry_run)
+        run = Run(self.own, "extract", dry_run)
         if session_id is None:
             extract_all(run, progress)
         else:
@@ -539,14 +607,14 @@ class MemoryStore:
         """Do what is due for the notes that are new, or with `full`, for all of them."""
         from rlm_memory.env.lifecycle.maintenance import maintain
 
-        return maintain(self, dry_run=dry_run, full=full, stop=stop)
+        return maintain(self.own, dry_run=dry_run, full=full, stop=stop)
 
     def maintain_if_due(self, stop: threading.Event | None = None) -> "Report | None":
         """For idle moments. None, at once, if it is too soon or another process is at it."""
         from rlm_memory.env.lifecycle.maintenance import maintain_if_due
 
         self._resume()
-        return maintain_if_due(self, stop)
+        return maintain_if_due(self.own, stop)
 
     def reflect(
         self, week: str | None = None, *, project: str | None = None, dry_run: bool = False
@@ -555,19 +623,19 @@ class MemoryStore:
         from rlm_memory.env.lifecycle.reflection import reflect
         from rlm_memory.env.lifecycle.run import Run
 
-        return reflect(Run(self, "reflect", dry_run), week, project)
+        return reflect(Run(self.own, "reflect", dry_run), week, project)
 
     def conflicts(self) -> "list[Conflict]":
         """The pairs that may contradict each other and wait for review, oldest first."""
         from rlm_memory.env.lifecycle.conflicts.resolution import queue
 
-        return queue(self)
+        return queue(self.own)
 
     def resolve(self, id: str, keep: str = "this") -> list[Memory]:
         """Settle a memory's conflicts by keeping `this` one, the `newest`, `both`, or a `merge`."""
         from rlm_memory.env.lifecycle.conflicts.resolution import resolve
 
-        return resolve(self, id, keep)
+        return resolve(self.own, id, keep)
 
     def sync(self, progress: Callable[[int, int], None] | None = None) -> "Synced":
         """Return once all is embedded and indexed, or with the `problem` that prevents it.
@@ -588,9 +656,9 @@ class MemoryStore:
         from rlm_memory.env.lifecycle.run import Run
         from rlm_memory.env.lifecycle.standing import find_standing
 
-        summary = import_paths(self, paths, **options)
+        summary = import_paths(self.own, paths, **options)
         if summary.id is not None:
-            find_standing(Run(self, "import"))
+            find_standing(Run(self.own, "import"))
         return summary
 
     def export(
@@ -603,7 +671,7 @@ class MemoryStore:
         """Write the memories out, and say how many. The options are `rlm-memory export`'s."""
         from rlm_memory.env.exporting import export
 
-        return export(self, target, format=format, forgotten=forgotten)
+        return export(self.own, target, format=format, forgotten=forgotten)
 
     def backup(self, target: str | os.PathLike[str] | None = None) -> Path:
         """Copy the whole store, every user included, while writers go on."""
@@ -634,7 +702,7 @@ class MemoryStore:
 
         scope = checked_scope(session_id, project, before, self.clock().astimezone(self._zone))
         return purge(
-            self,
+            self.own,
             PurgeRequest(id, about, scope, everything),
             dry_run=dry_run,
             expected=expected,
@@ -646,13 +714,59 @@ class MemoryStore:
         """Internal. Finish any purge that was cut short, or raise what prevents it."""
         from rlm_memory.env.purging import finish
 
-        finish(self, wait=True)
+        finish(self.own, wait=True)
 
     def completer(self) -> Completer | None:
         """Internal. The configured model with a fresh budget, or None if there is no model."""
         from rlm_memory.subcalls.completer import make_completer
 
         return make_completer(self.settings)
+
+    def check_own(self, id: str) -> None:
+        """Internal. Refuse to change a shared memory as if it were this user's."""
+        if (holder := self._holder(id)) is not self:
+            owner = holder.settings.user
+            remedy = "name that owner" if owner in self.writable else "you may only read it"
+            raise PermissionDeniedError(f"the memory {id!r} belongs to {owner!r}: {remedy}")
+
+    aadd = threaded(add)
+    aadd_many = threaded(add_many)
+    aupdate = threaded(update)
+    aforget = threaded(forget)
+    aget = threaded(get)
+    arecall = threaded(recall)
+    asearch = threaded(search)
+
+    def _become(self, settings: Settings) -> None:
+        """Set all that differs between the users of one open store."""
+        self.settings, self._user, self._zone = settings, settings.user, settings.zone
+        self.own, self.shared, self.writable = self, {}, ()
+        self._expiry = UserDatabase(self._database, settings, self.clock, self.transaction)
+        self.db = cast(Database, self._expiry)
+        self._touched: Counter[str] = Counter()
+        self._touching = threading.Lock()
+
+    def _handle(self, settings: Settings) -> Self:
+        handle = copy.copy(self)
+        vars(handle).pop("searcher", None)
+        handle._become(settings)
+        return handle
+
+    def _owners(self, criteria: Mapping[str, Any]) -> list[tuple["MemoryStore", Filters]]:
+        """Whose memories a read covers, each with the filters. `user_id` narrows it to one."""
+        named = criteria.get("user_id") or criteria.get("user")
+        stores: dict[str, MemoryStore] = {self._user: self, **self.shared}
+        if named is not None:
+            stores = {name: each for name, each in stores.items() if name == named} or {"": self}
+        return [(each, each._filters(criteria)) for each in stores.values()]
+
+    def _holder(self, id: str) -> "MemoryStore":
+        """The store that has the memory `id`: this one, unless only a shared one has it."""
+        for each in (self, *self.shared.values()) if self.shared else ():
+            with self.db.reading() as connection:
+                if memories.by_id(connection, each.settings.user, checked_text("id", id)):
+                    return each
+        return self
 
     def _resume(self) -> None:
         """Take up a purge or a backup that was cut short."""
@@ -661,7 +775,7 @@ class MemoryStore:
         if unfinished:
             from rlm_memory.env.purging import resume
 
-            self._resumed += resume(self)
+            self._resumed += resume(self.own)
 
     def _make_embedder(self, name: str) -> Embedder:
         from rlm_memory.subcalls.backends.hosted import hosted_embedder
@@ -697,5 +811,5 @@ class MemoryStore:
             into = (link for each in level for link in self.links(to_id=each, kind=SUPERSEDED_BY))
             level = {link.from_id for link in into} - found - {id}
             found |= level
-        earlier = self.recall(id=found, status="superseded", order="oldest") if found else []
+        earlier = self.own.recall(id=found, status="superseded", order="oldest") if found else []
         return [each.id for each in earlier]

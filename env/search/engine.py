@@ -1,5 +1,6 @@
 """Search over one store. Importing it and making a `Searcher` load nothing heavy."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,12 @@ class Searcher:
         model = settings.search.reranker
         self._reranker = ranking.Reranker(settings, model) if model else None
 
+    def for_user(self, settings: Settings) -> "Searcher":
+        """Another user's searcher, with this one's models and background work. Never closed."""
+        other = copy.copy(self)
+        other._user, other._zone = settings.user, settings.zone
+        return other
+
     def search(
         self,
         query: str,
@@ -70,7 +77,9 @@ class Searcher:
 
         hits = None
         if self._settings.semantic if semantic is None else semantic:
-            hits = self._indexer.attempt(lambda vectors: rank(vectors.searching(parsed.topic)))
+            hits = self._indexer.attempt(
+                lambda vectors: rank(vectors.searching(self._user, parsed.topic))
+            )
         if hits is None:
             hits = rank(None)
         hits = reranker.rerank(parsed.text, hits) if reranker else hits
@@ -82,7 +91,9 @@ class Searcher:
         """A unit vector for each of `ids` that is current. Raises `EmbedderError`."""
         with self._db.reading() as connection:
             numbers = candidates.numbers(connection, self._user, ids)
-        found = self._indexer.require(lambda vectors: vectors.vectors(list(numbers.values())))
+        found = self._indexer.require(
+            lambda vectors: vectors.vectors(self._user, list(numbers.values()))
+        )
         return {name: found[n] for name, n in numbers.items() if n in found}
 
     def embed(self, texts: Sequence[str]) -> "Vectors":

@@ -16,7 +16,7 @@ from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.sql.keywords import owner_of
 from rlm_memory.files import locked, replacing
-from rlm_memory.home import user_path, vectors_path
+from rlm_memory.home import vectors_path
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ class Flusher:
         self._db = db
         self._exact_limit = settings.search.exact_limit
         self.folder = LanceFolder(vectors_path(settings))
-        self.cache = user_path(settings) / "vectors"
 
     def state(self) -> outbox.State:
         with self._db.reading() as connection:

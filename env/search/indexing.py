@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -44,6 +43,8 @@ class _ClosingError(RLMMemoryError):
 
 
 class Indexer:
+    """One for all the users of an open store."""
+
     def __init__(
         self, db: Database, settings: Settings, hosted: Callable[[str], Embedder] | None
     ) -> None:
@@ -105,7 +106,6 @@ class Indexer:
     def purge(self, ns: Sequence[int]) -> None:
         with self._flusher.folder.locked():
             self._flusher.purge(ns)
-            shutil.rmtree(self._flusher.cache, ignore_errors=True)
         if self._semantic:
             self._semantic.reopen()
 

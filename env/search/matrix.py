@@ -14,6 +14,7 @@ from rlm_memory.files import replacing
 Numbers = NDArray[np.int64]
 
 _STORED = np.dtype("<f2")
+_MAPPED_FROM = 8 * 2**20  # Bytes.
 
 
 def pack(vectors: Vectors) -> bytes:
@@ -44,7 +45,9 @@ class VectorMatrix:
 
     @classmethod
     def load(cls, path: Path, dimensions: int) -> Self:
-        raw = np.asarray(np.memmap(path, np.uint8, "r"))
+        # A mapping holds a descriptor, which a process with many users cannot spare for each.
+        small = path.stat().st_size < _MAPPED_FROM
+        raw = np.fromfile(path, np.uint8) if small else np.asarray(np.memmap(path, np.uint8, "r"))
         edge = len(raw) // (8 + 4 * dimensions) * 8
         matrix = raw[:-edge].view(np.float32).reshape(edge // 8, dimensions)
         return cls(raw[-edge:].view(np.int64).copy(), matrix)

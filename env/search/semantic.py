@@ -1,8 +1,9 @@
-"""Search by meaning: embeds what waits in the outbox, and keeps a view of the user's vectors."""
+"""Search by meaning: embeds what waits in the outbox, and keeps views of users' vectors."""
 
 import contextlib
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from rlm_memory.env.search.vector_search import VectorSearch, VectorView
 from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import BusyError, Database
 from rlm_memory.errors import EmbedderError
-from rlm_memory.home import make_private
+from rlm_memory.home import make_private, user_path
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,38 +27,46 @@ _BATCH, _BATCH_CHARACTERS = 128, 40_000
 _PLANNED = 20_000  # Memories of the backlog that are put in order at a time.
 _SMALL, _SMALL_CHARACTERS = 1000, 200_000  # A search embeds a smaller backlog before it answers.
 _FLUSH_AT = 2048  # Fewer vectors wait in the outbox, as each write to LanceDB makes a new file.
+# Views are kept for the users who searched last, up to so many and so many memories in all.
+_KEPT_USERS, _KEPT_MEMORIES = 256, 100_000
+
+
+@dataclass
+class _UserVectors:
+    user: str
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    flushed: "tuple[object, VectorMatrix | LanceTable | None]" = (None, None)
+    view: tuple[outbox.State, VectorView, int] | None = None
 
 
 class Semantic:
     def __init__(self, db: Database, settings: Settings, hosted: Hosted | None) -> None:
-        self._db, self._settings, self._user = db, settings, settings.user
-        self._owner = keywords.owner_of(settings.user)
+        self._db, self._settings = db, settings
         self._flusher = Flusher(db, settings)
         self._encoder: Encoder = load_encoder(settings, hosted)
         self._claimed = False
-        self._viewing = threading.Lock()
-        self._flushed: tuple[object, VectorMatrix | LanceTable | None] = (None, None)
-        self._view: tuple[outbox.State, VectorView, int] | None = None
+        self._keeping = threading.Lock()
+        self._kept: dict[str, _UserVectors] = {}
         self.behind = False
         """Whether the last view left work that a search should not wait for."""
 
-    def searching(self, text: str) -> VectorSearch:
+    def searching(self, user: str, text: str) -> VectorSearch:
         query = self._encoder.query(text)
-        view, total = self._current()
+        view, total = self._current(user)
         return VectorSearch(view, query, total)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         sums = [chunks.sum(axis=0) for chunks in self._encoder.documents(texts)]
         return unit(np.array(sums, np.float32).reshape(len(texts), self._encoder.dimensions))
 
-    def vectors(self, ns: Collection[int]) -> dict[int, Vectors]:
+    def vectors(self, user: str, ns: Collection[int]) -> dict[int, Vectors]:
         self._claim()
         self._reconcile_if_free()
         with self._db.reading() as connection:
             rows = outbox.waiting_among(connection, ns)
         for start in range(0, len(rows), _BATCH):
             self._stage(rows[start : start + _BATCH])
-        return self._current()[0].means(ns)
+        return self._current(user)[0].means(ns)
 
     def drain(self, report: Callable[[int], None], *, everything: bool) -> None:
         """Embed every user's backlog, and `report` each count of memories embedded.
@@ -82,8 +91,8 @@ class Semantic:
 
     def reopen(self, *, reconcile: bool = False) -> None:
         """Open the table afresh: another process may have compacted it, or it may be damaged."""
-        with self._viewing:
-            self._flushed, self._view = (None, None), None
+        with self._keeping:
+            self._kept.clear()
         if reconcile:
             with self._flusher.folder.locked():
                 self._flusher.reconcile(thorough=True)
@@ -132,47 +141,64 @@ class Semantic:
                 if held:
                     self._flusher.reconcile()
 
-    def _current(self) -> tuple[VectorView, int]:
+    def _current(self, user: str) -> tuple[VectorView, int]:
         """The view and the user's count of memories, made again only after a change."""
-        with self._viewing:
+        kept = self._kept_for(user)
+        with kept.lock:
             state = self._flusher.state()
-            if not (self._view and self._view[0] == state and self._flusher.in_step(state)):
+            if not (kept.view and kept.view[0] == state and self._flusher.in_step(state)):
                 self._claim()
                 self._reconcile_if_free()
-                self._view = self._new_view()
-            return self._view[1:]
+                kept.view = self._new_view(kept)
+            return kept.view[1:]
 
-    def _new_view(self) -> tuple[outbox.State, VectorView, int]:
+    def _kept_for(self, user: str) -> _UserVectors:
+        with self._keeping:
+            kept = self._kept.pop(user, None) or _UserVectors(user)
+            sizes = [len(each.view[1].ns) if each.view else 0 for each in self._kept.values()]
+            held = sum(sizes)
+            for oldest, size in zip(list(self._kept), sizes, strict=True):
+                if len(self._kept) < _KEPT_USERS and held <= _KEPT_MEMORIES:
+                    break
+                del self._kept[oldest]
+                held -= size
+            self._kept[user] = kept
+            return kept
+
+    def _new_view(self, kept: _UserVectors) -> tuple[outbox.State, VectorView, int]:
         with self._db.reading() as connection:
-            rows = outbox.waiting(connection, self._user, _SMALL + 1, _SMALL_CHARACTERS)
+            rows = outbox.waiting(connection, kept.user, _SMALL + 1, _SMALL_CHARACTERS)
         self.behind = len(rows) > _SMALL or sum(len(r.content) for r in rows) >= _SMALL_CHARACTERS
         if self.behind:
             advice = "`rlm-memory sync` finishes that; until then they are found by keyword only"
             say_once(self._settings, "behind", f"many memories are not embedded yet: {advice}")
         fresh = self._stage([] if self.behind else rows, casual=True)
         with self._db.reading() as connection:
-            state, queued = outbox.state(connection), outbox.of_user(connection, self._user)
-            total = keywords.totals(connection, self._user).memories
+            state, queued = outbox.state(connection), outbox.of_user(connection, kept.user)
+            total = keywords.totals(connection, kept.user).memories
             unsaved = outbox.waiting_among(connection, fresh)
         if state.model != self._encoder.model:
             raise EmbedderError("another process has just changed the store's embedder")
         queued |= {row.n: fresh[row.n] for row in set(unsaved) & set(rows)}
         self.behind |= len(queued) >= _FLUSH_AT or None in queued.values()
         exact = total <= self._settings.search.exact_limit
-        if self._flushed[0] != (state.token, exact):
-            self._flushed = (state.token, exact), self._open(state, exact)
-        return state, VectorView(self._flushed[1], queued, self._owner, state.dimensions), total
+        if kept.flushed[0] != (state.token, exact):
+            kept.flushed = (state.token, exact), self._open(kept.user, state, exact)
+        owner = keywords.owner_of(kept.user)
+        return state, VectorView(kept.flushed[1], queued, owner, state.dimensions), total
 
-    def _open(self, state: outbox.State, exact: bool) -> "VectorMatrix | LanceTable | None":
+    def _open(
+        self, user: str, state: outbox.State, exact: bool
+    ) -> "VectorMatrix | LanceTable | None":
         """The user's flushed vectors. A file keeps them, so that few processes import LanceDB."""
         if not state.token:
             return None
         if not exact:
             return self._flusher.open(state)
-        path = self._flusher.cache / f"{state.token}.f32"
+        path = user_path(replace(self._settings, user=user)) / "vectors" / f"{state.token}.f32"
         with contextlib.suppress(OSError, ValueError):
             return VectorMatrix.load(path, state.dimensions)
-        block = self._flusher.open(state).read(self._owner)
+        block = self._flusher.open(state).read(keywords.owner_of(user))
         # Under the lock, so that a purge cannot come between the check and the write.
         with contextlib.suppress(OSError), self._flusher.folder.locked(wait=False) as held:
             if held and len(block.ns) and self._flusher.in_step(state):

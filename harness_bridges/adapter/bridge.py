@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from rlm_memory.asynchronous import threaded
 from rlm_memory.env import projects
 from rlm_memory.env.lifecycle import liveness
 from rlm_memory.env.lines import quote
@@ -101,6 +102,8 @@ class Injection:
 
 class Bridge:
     """Call each method at the host's event of that name, from any thread. None of them raises.
+
+    Each has an async twin, such as `aprompt`.
 
     Those that return text return what to inject, often nothing. Those that take `messages` take
     chat messages, the whole history or only the new ones, and store each once.
@@ -224,6 +227,21 @@ class Bridge:
         if self.turn_end(conversation, messages, rest=True):
             with self._guarded("session_end"):
                 self._request_extraction(conversation, last=True)
+
+    asession_start = threaded(session_start)
+    aprompt = threaded(prompt)
+    aturn_end = threaded(turn_end)
+    abefore_compaction = threaded(before_compaction)
+    aafter_compaction = threaded(after_compaction)
+    arecall_again = threaded(recall_again)
+    asession_end = threaded(session_end)
+    aclose = threaded(close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
 
     @property
     def _pid(self) -> int | None:

@@ -1,7 +1,7 @@
 """Every setting, declared once: a dataclass for each section of `config.toml`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any, Literal
@@ -295,6 +295,11 @@ class Settings(Section):
     def zone(self) -> tzinfo:
         """This user's time zone."""
         return _zone(self.user_timezones.get(self.user, self.timezone))
+
+    def for_user(self, name: str, timezone: str | None = None) -> "Settings":
+        """These settings for another user, who may have a `timezone` that they do not list."""
+        zones = self.user_timezones if timezone is None else {name: timezone}
+        return replace(self, user=name, user_timezones=zones)
 
     def for_model(self, name: str) -> ModelSettings:
         own, calls = self.models.get(name, {}), self.calls

@@ -1,0 +1,58 @@
+"""Reads several users' memories as one. Each memory's `user_id` says whose it is."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from rlm_memory.errors import InputError
+from rlm_memory.memory import Hit, Memory
+
+_MOST_SHARED = 32
+_ORDERS: dict[str, Callable[[Memory], Any]] = {
+    "newest": lambda memory: -memory.created_at.timestamp(),
+    "oldest": lambda memory: memory.created_at,
+    "importance": lambda memory: (-memory.importance, -memory.created_at.timestamp()),
+}
+
+
+def checked_owners(name: str, given: object, user: str) -> tuple[str, ...]:
+    """The users that `given` names, each once, without `user`."""
+    names = [given] if isinstance(given, str) else () if given is None else given
+    owners: list[Any] = list(names) if isinstance(names, Iterable) else [names]
+    if not all(isinstance(each, str) for each in owners):
+        raise InputError(f"{name} must be a list of users' names, not {given!r:.80}")
+    if len(owners) > _MOST_SHARED:
+        raise InputError(f"{name} may name {_MOST_SHARED} users at most, not {len(owners)}")
+    return tuple(each for each in dict.fromkeys(owners) if each != user)
+
+
+def merged(lists: Sequence[list[Memory]], order: str, limit: int | None) -> list[Memory]:
+    """Lists that are each in `order`, as one."""
+    if len(lists) == 1:
+        return lists[0]
+    return sorted(chain(*lists), key=_ORDERS[order])[:limit]
+
+
+def merged_hits(lists: Sequence[list[Hit]], count: int) -> list[Hit]:
+    """The best of several owners' hits. Among equals, the earlier list's come first.
+
+    A score is relative to its owner's best match, however poor that is. So each list is scaled
+    until its top score stands to the others' as its best relevance does.
+    """
+    found = [hits for hits in lists if hits]
+    if len(found) <= 1:
+        return found[0] if found else []
+    tops = [(max(h.score for h in hits), max(h.relevance for h in hits)) for hits in found]
+    score, relevance = max(tops, key=lambda top: top[1])
+    scaled = [
+        _scaled(hit, score / own_score * (own_relevance / relevance if relevance else 1))
+        for hits, (own_score, own_relevance) in zip(found, tops, strict=True)
+        for hit in hits
+    ]
+    return sorted(scaled, key=lambda hit: -round(hit.score, 9))[:count]
+
+
+def _scaled(hit: Hit, factor: float) -> Hit:
+    parts = {signal: part * factor for signal, part in hit.explanation.items()}
+    return replace(hit, score=hit.score * factor, explanation=parts)
