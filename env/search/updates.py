@@ -19,6 +19,7 @@ RUNNERS_UP = 10
 _MARKED = 20  # Only the best hits are worth the time.
 _READ = 2000  # Characters of a turn.
 _ON_TOPIC = 0.4  # The share of the query's words that both statements must hold.
+_AS_PRECISE = 0.7  # The share of those in the earlier statement that the later one must hold.
 _DENIED = 0.5  # The share of a denial's words that the other statement must hold.
 _REACH = 12  # Words on each side of a value that tell what it is the value of.
 _STOPS = frozenset(spell(" ".join(STOP_WORDS)).split())
@@ -127,6 +128,8 @@ def _tie(one: _Statement, other: _Statement, asked: frozenset[str]) -> int:
     on_topic = len(shared & asked)
     if on_topic < min(len(asked), max(2, len(asked) * _ON_TOPIC)):
         return 0
+    if one.kind != "fact" and on_topic < len(one.subject & asked) * _AS_PRECISE:
+        return 0  # The app's memory use does not update the cache's memory use.
     if one.kind == "fact":
         denied = min(one, other, key=lambda each: each.value).subject
         return on_topic * (len(shared) >= max(2, len(denied) * _DENIED))

@@ -126,6 +126,12 @@ def test_a_rule_is_offered_beside_a_search_that_it_bears_on(store):
             "contradicted",
         ),
         ("My rent is €900 a month.", "As I said, my rent is €900 a month.", "rent", None),
+        (
+            "The cache memory usage is 200MB.",
+            "App memory usage is 160MB.",
+            "cache memory usage",
+            None,
+        ),
         ("My rent is €900 a month.", "My rent is due. The bike cost €300.", "rent", None),
     ],
 )
