@@ -36,13 +36,17 @@ def api() -> str:
 def _entries(name: str, value: Any) -> list[str]:
     """A function, or a class with the members that have a docstring and are not internal."""
     parts = [f"### {name}", _described(name, value)]
-    members = vars(value).items() if inspect.isclass(value) else ()
-    for member, function in ((key, getattr(item, "fget", item)) for key, item in members):
+    ours = [
+        k for k in getattr(value, "__mro__", ()) if k.__module__.startswith("rlm_memory.harness")
+    ]
+    kinds = [*ours[::-1], value] if inspect.isclass(value) else []
+    members = {key: item for kind in kinds for key, item in vars(kind).items()}
+    for member, function in ((key, getattr(item, "fget", item)) for key, item in members.items()):
         if member[0] == "_" or not inspect.isfunction(inspect.unwrap(function)):
             continue
         about = inspect.cleandoc(function.__doc__ or "Internal.")
         if not about.startswith("Internal."):
-            plain = isinstance(vars(value)[member], property)
+            plain = isinstance(members[member], property)
             parts += [f"#### {name}.{member}", about if plain else _described(member, function)]
     return [part for part in parts if part]
 

@@ -107,14 +107,19 @@ def widened(store: "Store", filters: "Filters") -> "Filters":
 
 def from_argument(store: "Store", given: str) -> str:
     """What a person means by `--project`: a folder's project if it is a path, or else a name."""
-    folder = os.path.expanduser(given)
-    if not ("/" in folder or folder in (".", "..")) or not os.path.isdir(folder):
+    if (folder := folder_in(given)) is None:
         return given
     if given not in (".", "..") and project_of(folder) != given:
         with store.db.reading() as connection:
             if given in projects.in_use(connection, store.settings.user):
                 return given
     return enter(store, folder) or given
+
+
+def folder_in(given: str) -> str | None:
+    """The folder that an argument names, if it is written as a path."""
+    folder = os.path.expanduser(given)
+    return folder if ("/" in folder or folder in (".", "..")) and os.path.isdir(folder) else None
 
 
 def find(store: "Store", given: str) -> str:

@@ -116,13 +116,15 @@ def machine_zone(settings: Settings) -> list[str]:
     return [] if not name or name.endswith("UTC") else [f"timezone={name}"]
 
 
-def command_for(settings: Settings, overrides: Iterable[str] = ()) -> tuple[str, ...]:
+def command_for(
+    settings: Settings, overrides: Iterable[str] = (), url: str | None = None
+) -> tuple[str, ...]:
     """Hosts pass on few variables and seldom our PATH, so the store is named in full.
 
     `-P` keeps the folder that the host runs in off the import path.
     """
     scope = [f"--home={settings.home}", f"--agent={settings.agent}", f"--user={settings.user}"]
-    more = [f"--set={pair}" for pair in overrides]
+    more = [f"--url={url}"] * (url is not None) + [f"--set={pair}" for pair in overrides]
     return (sys.executable, "-P", "-m", "rlm_memory", *scope, *more)
 
 

@@ -42,13 +42,15 @@ class _HookBridge(Bridge):
         subprocess.Popen(command, stdin=null, stdout=null, stderr=null, start_new_session=True)
 
 
-def main(host: str, load: Callable[[], Settings], overrides: Sequence[str]) -> None:
+def main(
+    host: str, load: Callable[[], Settings], overrides: Sequence[str], url: str | None = None
+) -> None:
     raw = sys.stdin.buffer.read()
     if os.environ.get("RLM_MEMORY_NO_HOOKS"):
         return
     replies: list[dict[str, Any]] = []
     work = threading.Thread(
-        target=lambda: replies.append(_reply(raw, host, load, overrides)), daemon=True
+        target=lambda: replies.append(_reply(raw, host, load, overrides, url)), daemon=True
     )
     work.start()
     work.join(_TIMEOUT_SECONDS)
@@ -59,13 +61,15 @@ def main(host: str, load: Callable[[], Settings], overrides: Sequence[str]) -> N
 
 
 def _reply(
-    raw: bytes, host: str, load: Callable[[], Settings], overrides: Sequence[str]
+    raw: bytes, host: str, load: Callable[[], Settings], overrides: Sequence[str], url: str | None = None
 ) -> dict[str, Any]:
     starting = False
     try:
         if not isinstance(event := json.loads(raw), dict):
             raise InputError("the event is not a JSON object")
         starting = event.get("hook_event_name") == "SessionStart"
+        if url:
+            return _remote_reply(event, url, load(), host)
         with HookStore(load()) as store:
             bridge = _HookBridge(store, host, overrides)
             bridge.starting = starting
@@ -77,3 +81,14 @@ def _reply(
         print(f"rlm-memory: {error}", file=sys.stderr)
         # Shown to the user and not to the model, once a session.
         return {"systemMessage": f"rlm-memory is not working: {error}"} if starting else {}
+
+
+def _remote_reply(event: dict[str, Any], url: str, settings: Settings, host: str) -> dict[str, Any]:
+    from rlm_memory.harness_bridges.remote.bridge import RemoteBridge
+
+    bridge = RemoteBridge(url, settings, host=host)
+    reply = handle(bridge, event)
+    bridge.catch_up()  # Also if this session had nothing new.
+    if bridge.failure and event.get("hook_event_name") == "SessionStart":
+        reply["systemMessage"] = f"rlm-memory: {bridge.failure}. Turns are kept, and sent later."
+    return reply

@@ -5,13 +5,16 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlm_memory.env.importing.formats.agent_turns import Fields, RowReader, read_on
 from rlm_memory.env.importing.shapes import as_text
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
 from rlm_memory.harness_bridges.adapter.conversation import editing_state, read_state
+
+if TYPE_CHECKING:
+    from rlm_memory.harness_bridges.remote.bridge import RemoteBridge
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "PreCompact", "SessionEnd")
 CODEX_EVENTS = (*EVENTS, "SubagentStop")
@@ -25,7 +28,7 @@ def conversation_of(event: Mapping[str, Any]) -> Conversation:
     return Conversation(session, as_text(event.get("cwd")))
 
 
-def handle(bridge: Bridge, event: Mapping[str, Any]) -> dict[str, Any]:
+def handle(bridge: "Bridge | RemoteBridge", event: Mapping[str, Any]) -> dict[str, Any]:
     """The hook's reply."""
     name, text = event.get("hook_event_name"), ""
     if name not in CODEX_EVENTS:
@@ -49,9 +52,11 @@ def handle(bridge: Bridge, event: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def _capture(bridge: Bridge, conversation: Conversation, event: Mapping[str, Any]) -> None:
+def _capture(
+    bridge: "Bridge | RemoteBridge", conversation: Conversation, event: Mapping[str, Any]
+) -> None:
     """Saves what has been added to the session's transcript, and to those of its subagents."""
-    settings, session = bridge.store.settings, conversation.session_id
+    settings, session = bridge.settings, conversation.session_id
     before = read_state(settings, session).transcripts
     own = as_text(event.get("agent_transcript_path") or event.get("transcript_path"))
     records, reached = _await_reply(bridge.host, own, before.get(own, {}), event)

@@ -23,7 +23,14 @@ _SUBJECTS = (
 )
 _HELP = ("-h", "--help")
 _DESCRIPTION = "Persistent memory for AI agents that they query by writing Python."
-_DEFAULTS: dict[str, object] = {"home": None, "agent": None, "user": None, "set": [], "json": False}
+_DEFAULTS: dict[str, object] = {
+    "home": None,
+    "agent": None,
+    "user": None,
+    "url": None,
+    "set": [],
+    "json": False,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words).parse_args(words, argparse.Namespace(**_DEFAULTS))
     try:
-        status: int = args.run(args) or 0
+        status = _run(args, words) or 0
         sys.stdout.flush()
     except BrokenPipeError:
         # Else Python's own flush at exit would report the closed pipe once more.
@@ -48,6 +55,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(json.dumps({"ok": False, "error": message}, ensure_ascii=False))
         print(f"rlm-memory: {message}", file=sys.stderr)
         return 1
+    return status
+
+
+def _run(args: argparse.Namespace, words: Sequence[str]) -> int | None:
+    if args.url is None and args.command != "serve":
+        args.url = os.environ.get("RLM_MEMORY_URL")
+    if args.url:
+        from rlm_memory.harness_bridges.cli import remote
+
+        return remote.run(args, words)
+    os.environ.pop("RLM_MEMORY_URL", None)  # What this starts keeps to the local store too.
+    status: int | None = args.run(args)
     return status
 
 
@@ -84,14 +103,14 @@ def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
         )
         if chosen not in _HELP:  # The list of commands shows none of their options.
             each.add_options(subparser)
-        subparser.set_defaults(run=each.run)
+        subparser.set_defaults(run=each.run, command=each.name)
     return parser
 
 
 def _first_positional(words: Sequence[str]) -> str:
     rest = iter(words)
     for word in rest:
-        if word in ("--home", "--agent", "--user", "--set"):
+        if word in ("--home", "--agent", "--user", "--url", "--set"):
             next(rest, None)
         elif not word.startswith("-") or word in _HELP:
             return word

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
+from rlm_memory.harness_bridges.cli.scope import SERVED
+
 if TYPE_CHECKING:
     from rlm_memory.memory import Memory
 
@@ -17,10 +19,23 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def emit(args: Namespace, data: Any, text: str) -> None:
     """Print `data` under `--json`, and otherwise `text`."""
+    stream = served.stdout if (served := SERVED.get()) else sys.stdout
     if args.json:
-        print(json.dumps(data, ensure_ascii=False, default=_plain))
+        print(json.dumps(data, ensure_ascii=False, default=_plain), file=stream)
     elif text:
-        print(printable(text) if sys.stdout.isatty() else text)
+        print(printable(text) if stream.isatty() else text, file=stream)
+
+
+def remark(text: str) -> None:
+    """Tell the person something that is no part of the result."""
+    print(printable(text), file=served.stderr if (served := SERVED.get()) else sys.stderr)
+
+
+def confirmed(question: str) -> bool:
+    if not sys.stdin.isatty():
+        return False
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _plain(value: object) -> str:
@@ -41,7 +56,7 @@ def memory_line(memory: "Memory") -> str:
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     """Yields `report(done, total)`. Draws a bar on a terminal, and nothing elsewhere."""
-    if not sys.stderr.isatty():
+    if SERVED.get() or not sys.stderr.isatty():
         yield lambda done, total: None
         return
     from rich.console import Console

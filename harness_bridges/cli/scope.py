@@ -1,16 +1,37 @@
 """The options that commands share, and the settings, store and REPL that they choose."""
 
+import io
 import math
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from rlm_memory.errors import ConfigError
+from rlm_memory.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
     from rlm_memory.harness_bridges.named import NamedRepl
     from rlm_memory.harness_bridges.repl_options import ReplOptions
     from rlm_memory.settings import Settings
+
+
+class Served:
+    """What stands in for the machine and its terminal while a server runs a client's command.
+
+    `projects` gives the names that the client found for its folders. `agreed` is the `asked_about`
+    of an earlier try, whose `question` the person answered with yes.
+    """
+
+    def __init__(
+        self, store: "MemoryStore", stdin: str, projects: Mapping[str, str], agreed: str | None
+    ) -> None:
+        self.store, self.stdin, self.projects, self.agreed = store, stdin, projects, agreed
+        self.stdout, self.stderr = io.StringIO(), io.StringIO()
+        self.question = self.asked_about = ""
+
+
+SERVED: ContextVar[Served | None] = ContextVar("served", default=None)
 
 
 def shared_options() -> ArgumentParser:
@@ -20,6 +41,7 @@ def shared_options() -> ArgumentParser:
     group.add_argument("--home", metavar="DIR", help="the data folder (or RLM_MEMORY_HOME)")
     group.add_argument("--agent", metavar="NAME", help="which store in the home")
     group.add_argument("--user", metavar="NAME", help="whose memories")
+    group.add_argument("--url", help="use this server, not a local store (or RLM_MEMORY_URL)")
     group.add_argument("--set", metavar="KEY=VALUE", action="append", help="override a setting")
     group.add_argument("--json", action="store_true", help="print JSON")
     return parser
@@ -43,15 +65,24 @@ def open_store(args: Namespace, **overrides: Any) -> "MemoryStore":
     """Also turns a folder given to `--project`, such as `.`, into its project."""
     from rlm_memory import MemoryStore
 
-    store = MemoryStore(settings=settings_from(args, **overrides))
-    if given := getattr(args, "project", None):
-        from rlm_memory.env.projects import from_argument
-
-        if isinstance(given, str):
-            args.project = from_argument(store, given)
-        else:
-            args.project = [from_argument(store, each) for each in given]
+    if served := SERVED.get():
+        if any(value is not None for key, value in overrides.items() if key.startswith("budget.")):
+            raise InputError("a server keeps to its own budget, so leave out the --max options")
+        store = served.store
+    else:
+        store = MemoryStore(settings=settings_from(args, **overrides))
+    if isinstance(given := getattr(args, "project", None), list):
+        args.project = [project_named(store, each) for each in given]
+    elif given:
+        args.project = project_named(store, given)
     return store
+
+
+def project_named(store: "MemoryStore", given: str) -> str:
+    from rlm_memory.env.projects import from_argument
+
+    served = SERVED.get()
+    return served.projects.get(given, given) if served else from_argument(store, given)
 
 
 def add_repl_options(parser: ArgumentParser, named: str) -> None:

@@ -14,8 +14,9 @@ from mcp.server.context import ServerRequestContext
 from rlm_memory import __version__
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.mcp.handshake import NAME, listed
-from rlm_memory.harness_bridges.tools import Toolbox, ToolResult
+from rlm_memory.harness_bridges.tools import ToolResult
 from rlm_memory.harness_bridges.tools.catalogue import instructions
+from rlm_memory.harness_bridges.tools.toolbox import BaseToolbox
 
 Context = ServerRequestContext[Any, Any]
 
@@ -25,11 +26,11 @@ _TEXT_ONLY_CLIENTS = ("claude-code", "codex", "openclaw")
 
 
 def make_server(
-    toolbox_for: Callable[[Context], Toolbox], project: Callable[[], str | None] = lambda: None
+    toolbox_for: Callable[[Context], BaseToolbox], project: Callable[[], str | None] = lambda: None
 ) -> Server[Any]:
     """`toolbox_for` decides whose memory a request reaches. It may block."""
 
-    async def opened(context: Context) -> Toolbox:
+    async def opened(context: Context) -> BaseToolbox:
         try:
             return await asyncio.to_thread(toolbox_for, context)
         except RLMMemoryError as error:
@@ -45,7 +46,7 @@ def make_server(
         context: Context, asked: types.CallToolRequestParams
     ) -> types.CallToolResult:
         toolbox = await opened(context)
-        result = await _reporting(context, toolbox, asked, project())
+        result = await _reporting(context, toolbox, asked, await asyncio.to_thread(project))
         data = result.data or {"error": result.text}
         return types.CallToolResult(
             content=[types.TextContent(text=_encodable(result.text))],
@@ -74,7 +75,7 @@ def _encodable(text: str) -> str:
 
 
 async def _reporting(
-    context: Context, toolbox: Toolbox, asked: types.CallToolRequestParams, project: str | None
+    context: Context, toolbox: BaseToolbox, asked: types.CallToolRequestParams, project: str | None
 ) -> ToolResult:
     """Reports the latest progress line, and repeats it so that clients keep waiting."""
     latest = f"running {asked.name}"

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 from importlib import import_module
 from typing import Any, NoReturn, TextIO
@@ -10,18 +11,27 @@ from typing import Any, NoReturn, TextIO
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.mcp.handshake import EarlyReplies
 from rlm_memory.harness_bridges.tools.catalogue import offered
-from rlm_memory.harness_bridges.tools.toolbox import ToolboxPool
+from rlm_memory.harness_bridges.tools.toolbox import BaseToolbox, ToolboxPool
 from rlm_memory.settings import Settings
 
 
-def serve(settings: Settings, *, read_only: bool) -> NoReturn:
+def serve(settings: Settings, *, read_only: bool, url: str | None = None) -> NoReturn:
     """Exits when the client hangs up. Clients start a server in the folder that they work in."""
-    early = EarlyReplies(offered(settings, read_only=read_only))
+    remote = None
+    if url:
+        from rlm_memory.harness_bridges.remote.client import Client
+        from rlm_memory.harness_bridges.remote.toolbox import RemoteToolbox
+
+        remote = RemoteToolbox(Client(url, settings), read_only=read_only)
+    early = EarlyReplies(remote.tools if remote else offered(settings, read_only=read_only))
     requests, replies = _claim_streams()
+
+    def toolbox() -> BaseToolbox:
+        return remote or pool.toolbox(settings.user, read_only)
 
     def warm_up() -> None:
         with suppress(RLMMemoryError):  # The first call will report it.
-            pool.toolbox(settings.user, read_only)
+            toolbox()
         import_module("rlm_memory.harness_bridges.mcp.server")
 
     def shut_down() -> NoReturn:
@@ -46,24 +56,24 @@ def serve(settings: Settings, *, read_only: bool) -> NoReturn:
             streams = _ReplayedStreams(
                 requests, replies, [*early.handshake, line], bool(early.handshake)
             )
-            _hand_over(streams, pool, settings.user, read_only)
+            _hand_over(streams, toolbox)
     shut_down()
 
 
-def _hand_over(streams: Any, pool: ToolboxPool, user: str, read_only: bool) -> None:
+def _hand_over(streams: Any, toolbox: Callable[[], BaseToolbox]) -> None:
     import anyio
     from mcp.server.stdio import stdio_server
 
-    from rlm_memory.env.projects import enter, project_of
+    from rlm_memory.env.projects import project_of
     from rlm_memory.harness_bridges.mcp.server import make_server
 
     def project() -> str | None:
         # Desktop clients start their servers in the home folder, whatever the user works on.
         if project_of(os.curdir) == os.path.realpath(os.path.expanduser("~")):
             return None
-        return enter(pool.toolbox(user, read_only).store, os.curdir, wait=False)
+        return toolbox().project(os.curdir)
 
-    server = make_server(lambda _: pool.toolbox(user, read_only), project)
+    server = make_server(lambda _: toolbox(), project)
 
     async def run() -> None:
         async with stdio_server(anyio.wrap_file(streams), anyio.wrap_file(streams)) as (

@@ -13,46 +13,46 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TextIO
 
 from rlm_memory import MemoryStore
 from rlm_memory.env.capturing import is_new, skip_origins
 from rlm_memory.env.importing.formats.openclaw import prompt_mark, reply_time, turns
 from rlm_memory.env.importing.shapes import as_dict, as_list, as_text, as_time
-from rlm_memory.env.projects import enter
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges import failures
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
 from rlm_memory.harness_bridges.adapter.bridge import HOST_CAP
 from rlm_memory.harness_bridges.openclaw import PREFIX
+from rlm_memory.harness_bridges.remote.bridge import RemoteBridge
 from rlm_memory.harness_bridges.tools.catalogue import instructions, offered
 from rlm_memory.settings import Settings
 
 _ROOM = HOST_CAP // 2  # For one injection. The plugin sends those that still apply together.
 
 Request = dict[str, Any]
+AnyBridge = Bridge | RemoteBridge
 
 
-def describe(settings: Settings, *, read_only: bool) -> dict[str, Any]:
+def describe(settings: Settings, *, read_only: bool, url: str | None = None) -> dict[str, Any]:
     """What the plugin registers."""
     tools = offered(settings, read_only=read_only, prefix=PREFIX)
+    if url:
+        with _opened(settings, read_only, url) as bridge:
+            tools = bridge.tools.tools
     return {
         "tools": [tool.schema() for tool in tools],
         "instructions": instructions(PREFIX),
     }
 
 
-def serve(settings: Settings, *, read_only: bool) -> None:
+def serve(settings: Settings, *, read_only: bool, url: str | None = None) -> None:
     with os.fdopen(os.dup(1), "w") as replies:
         os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
-        with (
-            MemoryStore(settings=settings) as store,
-            Bridge(
-                store, host="openclaw", read_only=read_only, prefix=PREFIX, max_chars=_ROOM
-            ) as bridge,
-        ):
+        with _opened(settings, read_only, url) as bridge:
             server = _PluginServer(bridge, replies)
             try:
                 for line in sys.stdin.buffer:
@@ -62,8 +62,21 @@ def serve(settings: Settings, *, read_only: bool) -> None:
                 server.finish()
 
 
+@contextmanager
+def _opened(settings: Settings, read_only: bool, url: str | None) -> Iterator[AnyBridge]:
+    options: dict[str, Any] = {"read_only": read_only, "prefix": PREFIX, "max_chars": _ROOM}
+    if url:
+        yield RemoteBridge(url, settings, host="openclaw", ledger=True, **options)
+        return
+    with (
+        MemoryStore(settings=settings) as store,
+        Bridge(store, host="openclaw", **options) as bridge,
+    ):
+        yield bridge
+
+
 class _PluginServer:
-    def __init__(self, bridge: Bridge, replies: TextIO) -> None:
+    def __init__(self, bridge: AnyBridge, replies: TextIO) -> None:
         self._bridge, self._replies = bridge, replies
         self._writing = threading.Lock()
         self._running: dict[str, tuple[threading.Thread, threading.Event]] = {}
@@ -92,7 +105,7 @@ class _PluginServer:
         try:
             reply = {"result": self._handle(request, cancel)}
         except Exception as error:  # noqa: BLE001 (a failure of ours never breaks the host's turn)
-            failures.record(self._bridge.store.settings, str(request.get("event")), error)
+            failures.record(self._bridge.settings, str(request.get("event")), error)
             reply = {"error": str(error)}
         with self._writing, suppress(OSError):
             print(json.dumps({"id": request.get("id"), **reply}), file=self._replies, flush=True)
@@ -107,7 +120,7 @@ class _PluginServer:
                     as_text(request.get("name")),
                     request.get("arguments"),
                     session=session,
-                    project=enter(bridge.store, conversation.folder, wait=False),
+                    project=bridge.tools.project(conversation.folder),
                     cancel=cancel,
                 )
                 return {"text": result.text, "ok": result.ok}
@@ -137,14 +150,29 @@ class _PluginServer:
         if not (messages or last):
             return
         with self._capturing:
-            history = History(self._bridge.store, conversation.session_id, messages)
+            history = History(self._is_new(conversation), conversation.session_id, messages)
             held = self._unanswered.pop(conversation, [])
             lost = [turn for turn in held if turn["content"] not in history.prompts]
             if history.unanswered and not last:
                 self._unanswered[conversation] = history.unanswered
             due = [*lost, *history.turns, *history.unanswered * last]
             if self._bridge.turn_end(conversation, due, rest=request.get("event") == "turn_end"):
-                history.mark_saved()
+                self._mark_saved(conversation, history)
+
+    def _is_new(self, conversation: Conversation) -> Callable[[str], bool]:
+        if isinstance(bridge := self._bridge, Bridge):
+            return partial(is_new, bridge.store)
+        seen = bridge.seen(conversation)
+        return lambda origin: origin not in seen
+
+    def _mark_saved(self, conversation: Conversation, history: "History") -> None:
+        """Records the prompts' copies too, so that importing the session later adds nothing."""
+        if not (history.marks or history.copies):
+            return
+        if isinstance(self._bridge, Bridge):
+            skip_origins(self._bridge.store, history.marks, history.copies)
+        else:
+            self._bridge.skip(conversation, history.marks, history.copies)
 
 
 Turn = dict[str, Any]
@@ -156,13 +184,14 @@ class History:
     A prompt with no reply yet is `unanswered`, since its run may be tried again.
     """
 
-    def __init__(self, store: MemoryStore, session: str, messages: Sequence[object]) -> None:
-        self._store = store
+    def __init__(
+        self, is_unseen: Callable[[str], bool], session: str, messages: Sequence[object]
+    ) -> None:
         self.turns: list[Turn] = []
         self.unanswered: list[Turn] = []
         self.prompts: set[str] = set()
-        self._marks: set[str] = set()
-        self._copies: list[str] = []
+        self.marks: set[str] = set()
+        self.copies: list[str] = []
         replies = _reply_times(messages)
         for turn in turns(messages, session):
             if not _is_in_a_prompt(turn) or "created_at" not in turn:
@@ -173,16 +202,11 @@ class History:
                 self.unanswered.append(turn)
                 continue
             mark = prompt_mark(turn, reply)
-            if mark not in self._marks and is_new(store, mark):
-                self._marks.add(mark)
+            if mark not in self.marks and is_unseen(mark):
+                self.marks.add(mark)
                 self.turns.append(turn)
-            elif is_new(store, turn["origin"]):
-                self._copies.append(turn["origin"])
-
-    def mark_saved(self) -> None:
-        """Records the prompts' copies too, so that importing the session later adds nothing."""
-        if self._marks or self._copies:
-            skip_origins(self._store, self._marks, self._copies)
+            elif is_unseen(turn["origin"]):
+                self.copies.append(turn["origin"])
 
 
 def _is_in_a_prompt(turn: Turn) -> bool:

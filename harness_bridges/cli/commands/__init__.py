@@ -11,6 +11,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from rlm_memory.errors import InputError
+from rlm_memory.harness_bridges.cli.scope import SERVED
 
 Handler = Callable[[Namespace], int | None]
 AddOptions = Callable[[ArgumentParser], None]
@@ -33,7 +34,9 @@ _LIMIT = 64 * 2**20
 
 
 def text_or_stdin(word: str) -> str:
-    return read_text("-").rstrip("\r\n") if word == "-" else word
+    if word != "-":
+        return word
+    return (served.stdin if (served := SERVED.get()) else read_text("-")).rstrip("\r\n")
 
 
 def read_text(path: str) -> str:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.harness_bridges.cli.commands import command
-from rlm_memory.harness_bridges.cli.output import emit, memory_line, printable
-from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.harness_bridges.cli.output import confirmed, emit, memory_line, remark
+from rlm_memory.harness_bridges.cli.scope import SERVED, open_store
 from rlm_memory.text import counted, shorten
 
 if TYPE_CHECKING:
@@ -168,11 +168,18 @@ def _agreed(
         return []
     what = (what or _covered(selection)) + " for good" * (verb == "erase")
     lines = _listing(store, selection, _LISTED) + _similar(store, args.about, selection)
-    print(printable("\n".join(lines)), file=sys.stderr)
-    if sys.stdin.isatty():
-        print(f"{verb.capitalize()} {what}? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+    question = f"{verb.capitalize()} {what}?"
+    if served := SERVED.get():
+        from hashlib import sha256
+
+        # The client asks, and sends the command again. Its yes holds only for these very ids.
+        served.question = question
+        served.asked_about = sha256(" ".join(sorted(selection.ids)).encode()).hexdigest()
+        if served.agreed == served.asked_about:
             return selection.ids
+    remark("\n".join(lines))
+    if not served and confirmed(question):
+        return selection.ids
     done = "erased" if verb == "erase" else "forgotten"
     raise InputError(f"nothing was {done}; add --yes to {verb} {what}")
 

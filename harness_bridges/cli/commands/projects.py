@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command
 from rlm_memory.harness_bridges.cli.output import emit
-from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.harness_bridges.cli.scope import SERVED, open_store, project_named
 from rlm_memory.text import counted
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ def projects_command(args: Namespace) -> None:
     if len(args.names) != _NAMES_TAKEN[args.action]:
         raise InputError("write: projects, projects merge ONE OTHER, or projects separate ONE")
     with open_store(args) as store:
-        projects.survey(store)
+        if not SERVED.get():
+            projects.survey(store)
         names = [_named(store, each) for each in args.names]
         if args.action == "merge":
             projects.merge(store, *names)
@@ -55,7 +56,9 @@ def projects_command(args: Namespace) -> None:
 def _named(store: "MemoryStore", given: str) -> str:
     from rlm_memory.env import projects
 
-    name = projects.from_argument(store, given)
+    name = project_named(store, given)
+    if SERVED.get():
+        return projects.find(store, name) if name == given else name
     if name.startswith(("./", "../", "~")):  # A folder that is gone.
         name = os.path.realpath(os.path.expanduser(name))
     return name if os.path.isabs(name) and os.path.isdir(name) else projects.find(store, name)

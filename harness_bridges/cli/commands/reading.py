@@ -1,13 +1,12 @@
 """The commands that read memories."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.errors import NotFoundError
 from rlm_memory.harness_bridges.cli.commands import command, text_or_stdin
-from rlm_memory.harness_bridges.cli.output import emit, memory_line
+from rlm_memory.harness_bridges.cli.output import emit, memory_line, remark
 from rlm_memory.harness_bridges.cli.scope import open_store
 from rlm_memory.tokens import count_tokens
 
@@ -167,7 +166,7 @@ def context_command(args: Namespace) -> None:
         found = store.context(task, **{name: getattr(args, name) for name in _CONTEXT_OPTIONS})
     emit(args, found.to_dict(), found.text)
     if found.omitted and not args.json:
-        print(f"{found.omitted} more did not fit the budget.", file=sys.stderr)
+        remark(f"{found.omitted} more did not fit the budget.")
 
 
 def _log_options(parser: ArgumentParser) -> None:

@@ -3,9 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
+from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command, text_or_stdin
 from rlm_memory.harness_bridges.cli.output import emit
-from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.harness_bridges.cli.scope import SERVED, open_store
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
@@ -40,6 +41,10 @@ def open_for_caller(args: Namespace) -> "MemoryStore":
     """A session outlives this command, so it belongs to the program that ran it."""
     from rlm_memory.env.lifecycle.liveness import calling_process
 
+    if SERVED.get():
+        if args.session_id is None or getattr(args, "pid", None) is not None:
+            raise InputError("a server cannot see your processes: give --session, and no --pid")
+        return open_store(args)
     store = open_store(args)
     store.caller = calling_process()
     return store

@@ -12,6 +12,7 @@ from rlm_memory.harness_bridges.cli.scope import open_store
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
+    from rlm_memory.env.importing.summary import ImportSummary
     from rlm_memory.env.watching import ScanSummary
 
 _PASSED_ON = (
@@ -57,16 +58,20 @@ def import_command(args: Namespace) -> int:
       rlm-memory import log.csv --map content=Remark --date-order dmy
       rlm-memory import --undo
     """
-    if [bool(args.paths), args.list, args.undo is not None].count(True) != 1:
-        raise InputError("import takes paths, or --list, or --undo")
-    if args.dry_run and args.undo is not None:
-        raise InputError("--undo has no dry run; --list shows what can be undone")
+    check_import(args)
     with open_store(args) as store:
         (_import if args.paths else _list if args.list else _undo)(store, args)
     return 0
 
 
-def _import(store: "MemoryStore", args: Namespace) -> None:
+def check_import(args: Namespace) -> None:
+    if [bool(args.paths), args.list, args.undo is not None].count(True) != 1:
+        raise InputError("import takes paths, or --list, or --undo")
+    if args.dry_run and args.undo is not None:
+        raise InputError("--undo has no dry run; --list shows what can be undone")
+
+
+def read_in(store: "MemoryStore", args: Namespace) -> "ImportSummary":
     options = {name: getattr(args, name) for name in _PASSED_ON}
     thresholds = gc.get_threshold()
     # Imported records hold no reference cycles, yet collecting garbage took a tenth of the time.
@@ -85,10 +90,18 @@ def _import(store: "MemoryStore", args: Namespace) -> None:
         from rlm_memory.env.projects import survey
 
         survey(store)
+    return summary
+
+
+def show_import(args: Namespace, summary: "ImportSummary") -> None:
     for line in summary.problem_lines() + summary.warnings:
         _warn(line)
     emit(args, summary.to_dict(), summary.text())
     sys.stdout.flush()
+
+
+def _import(store: "MemoryStore", args: Namespace) -> None:
+    show_import(args, read_in(store, args))
     if not (args.no_wait or args.dry_run):
         try:
             with progress("Embedding (keyword search works already)") as report:
@@ -159,16 +172,24 @@ def export_command(args: Namespace) -> int:
       rlm-memory export memories.parquet
       rlm-memory export --format markdown vault/
     """
+    with open_store(args) as store:
+        write_out(store, args)
+    return 0
+
+
+def export_path(args: Namespace) -> str:
     if args.path and args.output:
         raise InputError("give one place to export to: PATH or --output")
-    path = args.path or args.output or "-"
-    with open_store(args) as store:
-        target = sys.stdout if path == "-" else path
-        count = store.export(target, format=args.format, forgotten=args.forgotten)
+    return str(args.path or args.output or "-")
+
+
+def write_out(store: "MemoryStore", args: Namespace) -> None:
+    path = export_path(args)
+    target = sys.stdout if path == "-" else path
+    count = store.export(target, format=args.format, forgotten=args.forgotten)
     if path != "-":
         noun = "memory" if count == 1 else "memories"
         emit(args, {"path": path, "memories": count}, f"Exported {count:,} {noun} to {path}.")
-    return 0
 
 
 def _watch_options(parser: ArgumentParser) -> None:

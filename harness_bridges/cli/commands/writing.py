@@ -1,13 +1,12 @@
 """The commands that write memories."""
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command, text_or_stdin
-from rlm_memory.harness_bridges.cli.output import emit, memory_line, progress
+from rlm_memory.harness_bridges.cli.output import emit, memory_line, progress, remark
 from rlm_memory.harness_bridges.cli.scope import open_store
 
 _FIELDS = ("type", "importance", "key", "tags", "pool", "tier", "project", "session_id")
@@ -125,7 +124,7 @@ def observe_command(args: Namespace) -> None:
         if args.pending or args.session is not None:
             if args.pending and not args.dry_run and store.completer():
                 for estimate in store.extract(dry_run=True).skipped:
-                    print(f"Starting {estimate.partition(':')[0]}.", file=sys.stderr)
+                    remark(f"Starting {estimate.partition(':')[0]}.")
             with progress("Reading turns") as advance:
                 report = store.extract(args.session, dry_run=args.dry_run, progress=advance)
             emit(args, report.to_dict(), report.text())

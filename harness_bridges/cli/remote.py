@@ -1,0 +1,160 @@
+"""The commands under `--url`.
+
+Most are sent as they were typed, and the server runs the same function that would run here. Those
+that read or write files do that part here, and those that run code have routes of their own.
+"""
+
+import os
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from rlm_memory.errors import InputError
+from rlm_memory.harness_bridges.cli.commands import read_text
+from rlm_memory.harness_bridges.cli.output import confirmed, emit, printable, progress
+from rlm_memory.harness_bridges.cli.scope import settings_from, shared_options
+from rlm_memory.harness_bridges.remote.client import Client
+
+if TYPE_CHECKING:
+    from rlm_memory import MemoryStore
+    from rlm_memory.env.importing.summary import ImportSummary
+
+READING = ("context", "get", "log", "recall", "recap", "recover", "search", "sessions", "stats")
+WRITING = (
+    *("add", "checkpoint", "forget", "import", "observe", "projects"),
+    *("purge", "sleep", "undo", "update", "wake"),
+)
+"""With `READING`, all that a server runs for a client. None may touch a file or choose a model."""
+
+# They set up or serve a host on this machine, and look at the URL themselves.
+_HOSTS = ("capture", "hook", "install", "mcp")
+
+
+def run(args: Namespace, words: Sequence[str]) -> int | None:
+    own = {"export": _export, "run": _run}
+    if args.command in _HOSTS:
+        status: int | None = args.run(args)
+        return status
+    if args.command not in (*own, *READING, *WRITING):
+        raise InputError(
+            f"`{args.command}` cannot work through a server. Run it on the server's machine, "
+            "or add --url '' to run it on this machine's own store"
+        )
+    client = Client(args.url, settings_from(args))
+    if args.command == "import" and args.paths:
+        return _import(client, args)
+    if args.set:
+        raise InputError("--set cannot change the settings of a server")
+    if args.command in own:
+        return own[args.command](client, args)
+    return _forward(client, args, words)
+
+
+def _forward(client: Client, args: Namespace, words: Sequence[str]) -> int:
+    shared = shared_options()
+    shared.allow_abbrev = False
+    given = getattr(args, "project", None) or getattr(args, "names", [])
+    piped = any(getattr(args, name, None) == "-" for name in ("text", "task", "lines"))
+    request = {
+        "words": shared.parse_known_args(words)[1],
+        "as_json": args.json,
+        "stdin": read_text("-") if piped else "",
+        "projects": {
+            each: _project(client, each) for each in ([given] if isinstance(given, str) else given)
+        },
+    }
+    reply = client.call("/v1/commands", request)
+    print(printable(reply["stderr"]), end="", file=sys.stderr)
+    if reply["question"] and confirmed(reply["question"]):
+        reply = client.call("/v1/commands", request | {"agreed": reply["asked_about"]})
+        print(printable(reply["stderr"]), end="", file=sys.stderr)
+    print(printable(reply["stdout"]) if sys.stdout.isatty() else reply["stdout"], end="")
+    if reply["refusal"]:
+        raise InputError(reply["refusal"])
+    return int(reply["status"])
+
+
+def _project(client: Client, given: str) -> str:
+    from rlm_memory.env.projects import folder_in
+
+    return client.project(folder_in(given)) or given
+
+
+def _refuse(args: Namespace, *options: str) -> None:
+    for name in options:
+        if getattr(args, name) not in (None, False, []):
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(f"`{args.command} {flag}` cannot work through a server")
+
+
+def _run(client: Client, args: Namespace) -> int:
+    _refuse(args, "load", "context", "model")
+    typed = args.file is None and args.code != "-"
+    code = args.code if typed else read_text("-" if args.file is None else args.file)
+    options = {name: getattr(args, name) for name in ("repl", "timeout", "read_only")}
+    result = client.call("/v1/run", {"code": code, **options})
+    text = result.pop("text")
+    emit(args, {k: v for k, v in result.items() if k not in ("repl_id", "fresh")}, text)
+    return {"ok": 0, "interrupted": 130}.get(result["status"], 1)
+
+
+@contextmanager
+def _throwaway_store(client: Client) -> Iterator["MemoryStore"]:
+    """Files are read and written here, in any format, and travel as a JSON Lines export."""
+    from rlm_memory import MemoryStore
+
+    search = replace(client.settings.search, semantic=False)
+    with TemporaryDirectory(prefix="rlm-memory-") as folder:
+        settings = replace(client.settings, home=Path(folder), search=search)
+        with MemoryStore(settings=settings) as store:
+            yield store
+
+
+def _import(client: Client, args: Namespace) -> int:
+    from rlm_memory.harness_bridges.cli.commands import transfer
+
+    transfer.check_import(args)
+    client.call("/v1/project-names")  # A wrong address or token shows before the files are read.
+    args.project = args.project and _project(client, args.project)
+    with _throwaway_store(client) as store:
+        read = transfer.read_in(store, Namespace(**vars(args) | {"dry_run": False}))
+        lines = store.settings.home / "import.jsonl"
+        store.export(lines, forgotten=True)
+        summary = replace(read, id=None, dry_run=args.dry_run)
+        if size := lines.stat().st_size:
+            headers = {"Content-Type": "application/x-ndjson", "Content-Length": str(size)}
+            with lines.open("rb") as body, progress("Sending"):
+                path = f"/v1/import?format=jsonl&dry_run={args.dry_run}"
+                summary = _combined(summary, client.call(path, body, headers=headers))
+    transfer.show_import(args, summary)
+    return 0
+
+
+def _combined(read: "ImportSummary", stored: dict[str, Any]) -> "ImportSummary":
+    """What was found in the files is known here, and what of it was new, on the server."""
+    own = {name: stored[name] for name in ("id", "resumed", "added", "actions")}
+    more = {name: stored[name] + getattr(read, name) for name in ("updated", "merged", "known")}
+    return replace(read, **own, **more)
+
+
+def _export(client: Client, args: Namespace) -> int:
+    from rlm_memory.harness_bridges.cli.commands import transfer
+
+    route = f"/v1/export?forgotten={args.forgotten}"
+    if transfer.export_path(args) == "-" and args.format in (None, "jsonl"):
+        with client.opened(route) as response:
+            shutil.copyfileobj(response, sys.stdout.buffer)
+        return 0
+    with _throwaway_store(client) as store, TemporaryDirectory(prefix="rlm-memory-") as folder:
+        with client.opened(route) as response, open(lines := f"{folder}/all.jsonl", "wb") as file:
+            shutil.copyfileobj(response, file)
+        if os.path.getsize(lines):
+            store.import_paths(lines)
+        transfer.write_out(store, args)
+    return 0
