@@ -6,6 +6,7 @@ hold their text. Any process can resume it, at any step, and it ends only when a
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from rlm_memory.env import access_tokens, actions, backups
 from rlm_memory.env.records import checked_text
 from rlm_memory.env.search.notices import say_once
 from rlm_memory.env.selection import Finder, Selection, Subject, to_purge
-from rlm_memory.env.sql import administration, erasure, heartbeats, memories
+from rlm_memory.env.sql import administration, erasure, heartbeats, injections, memories
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.erasure import PurgeJob, Scope
 from rlm_memory.env.store import Store
@@ -80,6 +81,7 @@ def purge(
         select = _selector(user, request)
         selection, waiting = select(connection), erasure.unfinished(connection)
         found = bool(selection or _empties(connection, user, request, []))
+        found = found or _was_prompted(connection, user, request)
     earlier = [job for job in resumed + waiting if (job.owner, job.request) == key]
     if not (found or earlier):
         _refuse_if_named(request)
@@ -220,6 +222,18 @@ def _empties(
     ]
 
 
+def _was_prompted(connection: Connection, user: str, request: PurgeRequest) -> bool:
+    """Whether it covers a recorded injection, whose prompt may never have become a memory."""
+    subject, scope = None if request.about is None else Subject(request.about), request.scope
+    return request.id is None and any(
+        each.session_id in (scope.sessions or [each.session_id])
+        and each.project in (scope.projects or [each.project])
+        and (scope.before is None or each.created_at < scope.before)
+        and (subject is None or subject.is_in(each.prompt or ""))
+        for each in injections.select(connection, user, sys.maxsize)
+    )
+
+
 def _erase(writer: Writer, request: PurgeRequest, selection: Selection) -> None:
     connection, user, ids = writer.connection, writer.user, selection.ids
     touched = erasure.sessions_of(connection, user, ids)
@@ -230,6 +244,7 @@ def _erase(writer: Writer, request: PurgeRequest, selection: Selection) -> None:
     writer.flush()
     writer.change()
     erasure.erase_memories(connection, user, ids)
+    injections.erase(connection, user)  # All of them: any prompt may repeat what is erased.
     actions.erase(writer, [] if request.everything else selection.actions)
     for session in [] if request.everything else selection.titles:
         erasure.erase_title(connection, user, session)

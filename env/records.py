@@ -91,6 +91,10 @@ def is_turn(memory: Memory) -> bool:
     return memory.type in TURN_TYPES or memory.seq is not None
 
 
+NOT_RELEVANT = "not_relevant"
+"""In a memory's metadata, the occasions on which a person said that it was not relevant."""
+
+
 def fingerprint(memory: Memory) -> int | None:
     """Equal for memories that say the same in the same setting. None for what is never merged.
 
@@ -101,7 +105,8 @@ def fingerprint(memory: Memory) -> int | None:
     words = " ".join(unicodedata.normalize("NFC", memory.content).casefold().split()).rstrip(".")
     dated = memory.created_at.isoformat() if memory.created_at != memory.recorded_at else None
     setting = [memory.type, memory.pool, memory.project, memory.session_id, memory.speaker, dated]
-    text = json.dumps([words, setting, memory.trusted, memory.metadata], sort_keys=True)
+    metadata = {name: value for name, value in memory.metadata.items() if name != NOT_RELEVANT}
+    text = json.dumps([words, setting, memory.trusted, metadata], sort_keys=True)
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
+from rlm_memory.env.context.occasions import is_withheld, occasion_of
 from rlm_memory.env.context.sources import RELEVANT_ONLY, Candidate, Profile, Sources, caps, chosen
 from rlm_memory.env.kinds import CONFLICTS_WITH, RECORDS
 from rlm_memory.env.lines import CLOSING, OPENING, quote
@@ -156,6 +157,7 @@ def _choose(
 ) -> list[tuple[str, Candidate]]:
     """Each source's best, without repeats, in the order in which they claim the budget."""
     now, novelty = store.clock(), _Novelty(store, sources.exclude)
+    occasion = occasion_of(sources.project, sources.task)
     ranked: list[tuple[float, str, Candidate]] = []
     for place, (source, cap) in enumerate(caps.items()):
         weight = _SOURCE_DISCOUNT**place
@@ -164,7 +166,9 @@ def _choose(
         scored = [(_score(c.memory, weight * c.worth / best, strategy, now), c) for c in drawn]
         scored.sort(key=lambda pair: -pair[0])
         new = ((score, each) for score, each in scored if novelty.admits(each.memory))
-        ranked += [(score, source, _shown(store, each)) for score, each in islice(new, cap)]
+        # Only now, so that the turn which a withheld note came from does not take its place.
+        wanted = (pair for pair in new if not is_withheld(pair[1].memory, occasion))
+        ranked += [(score, source, _shown(store, each)) for score, each in islice(wanted, cap)]
     ranked.sort(key=lambda entry: -entry[0])
     return [entry[1:] for entry in ranked]
 

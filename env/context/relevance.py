@@ -83,16 +83,16 @@ class _Prompt:
     def __init__(self, text: str, hits: Sequence[Hit]) -> None:
         if len(text) > _LONGEST:
             text = f"{text[: _LONGEST // 2]} {text[-_LONGEST // 2 :]}"
-        self._words = _topics(text)
+        self._words = topics(text)
         # People address each other by name in turns about anything at all.
-        self.topics = self._words - _topics(" ".join({hit.speaker or "" for hit in hits}))
-        self._names = _topics(" ".join(_NAME.findall(text)))
+        self.topics = self._words - topics(" ".join({hit.speaker or "" for hit in hits}))
+        self._names = topics(" ".join(_NAME.findall(text)))
         self._personal = bool(_PERSONAL.search(text))
         names_a_speaker = bool(self._names & (self._words - self.topics))
         self._general = bool(_GENERAL.match(text)) and not (self._personal or names_a_speaker)
         self._pointing = bool(_POINTING.search(text))
         self._asks = _is_question(text)
-        self._holders = Counter(word for hit in hits for word in self.topics & _topics(hit.passage))
+        self._holders = Counter(word for hit in hits for word in self.topics & topics(hit.passage))
         cosines = sorted((hit.similarity or 0 for hit in hits), reverse=True)
         self._chance = min(cosines[_TENTH], _MOST_CHANCE) if cosines[_TENTH:] else _USUAL_CHANCE
 
@@ -100,17 +100,17 @@ class _Prompt:
         """The best match for a request is often the last time that it was made."""
         if hit.type not in TURN_TYPES:
             return True
-        topics = _topics(hit.passage)
-        new = len(topics - self._words)
+        own = topics(hit.passage)
+        new = len(own - self._words)
         if _is_question(hit.passage):
             return new >= 2
         # Orders and reports of work are terse: "sort by date", "I added the docstring".
         about_the_user = hit.role != "assistant" and _FIRST_PERSON.search(hit.passage)
-        routine = len(topics) < _TERSE and not (self._asks or about_the_user)
-        return len(topics) >= 2 and not routine and (new >= 1 or self._asks)
+        routine = len(own) < _TERSE and not (self._asks or about_the_user)
+        return len(own) >= 2 and not routine and (new >= 1 or self._asks)
 
     def odds(self, hit: Hit, rank: int) -> float:
-        shared = self.topics & _topics(hit.passage)
+        shared = self.topics & topics(hit.passage)
         weights = _BY_KEYWORD if hit.similarity is None else _BY_MEANING
         if hit.similarity is None and not shared:
             return -math.inf
@@ -135,7 +135,7 @@ def _is_question(text: str) -> bool:
     return text.rstrip().endswith(("?", "？"))
 
 
-def _topics(text: str) -> set[str]:
+def topics(text: str) -> set[str]:
     return set(spell(text[: _LONGEST + 1]).split()) - _everyday()
 
 
