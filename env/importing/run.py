@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 from rlm_memory.env import actions
 from rlm_memory.env.importing.items import Called, Record, SessionFacts, digest
 from rlm_memory.env.importing.reading import Options
-from rlm_memory.env.importing.sources import Source, find_sources
+from rlm_memory.env.importing.sources import Source, Upload, find_sources
 from rlm_memory.env.importing.storing import Checker, Entry, store_entry
 from rlm_memory.env.importing.summary import ImportSummary
 from rlm_memory.env.sql import imports, memories, origins, transfer
@@ -226,7 +226,8 @@ def _write(
     summary: ImportSummary,
     report: Progress,
 ) -> None:
-    user, names = store.settings.user, [os.path.abspath(path) for path in given]
+    user = store.settings.user
+    names = [path.name if isinstance(path, Upload) else os.path.abspath(path) for path in given]
     inputs, reason = digest(*names), f"{', '.join(names):.300}".encode(errors="replace").decode()
     with store.db.reading() as connection:
         earlier = imports.unfinished(connection, user, inputs)

@@ -77,10 +77,25 @@ class Source:
                 yield stream
 
 
+@dataclass(frozen=True)
+class Upload:
+    """Stands for a path: a file that came from another machine, known only by its name there."""
+
+    name: str
+    stream: IO[bytes]
+
+    def __fspath__(self) -> str:
+        return self.name
+
+    __str__ = __fspath__
+
+
 def find_sources(
     given: str | os.PathLike[str], home: Path, stack: ExitStack, format: str | None = None
 ) -> list[Source]:
     """The files at `given`, readable until `stack` closes, and a repository's commits."""
+    if isinstance(given, Upload):
+        return _named(_piped(given.name, given.stream, stack), stack)
     name = os.fspath(given)
     path = Path(name).expanduser()
     history = _history(path) if name and format in (None, "git") else []
@@ -102,6 +117,10 @@ def find_sources(
         source.in_outline = is_journal(source.path)
     else:
         source = _piped(name, stack.enter_context(path.open("rb")), stack)
+    return _named(source, stack)
+
+
+def _named(source: Source, stack: ExitStack) -> list[Source]:
     source.named = True
     with source.open() as raw:
         zipped = raw.read(4) in _ZIP_MARKS
