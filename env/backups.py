@@ -4,26 +4,26 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from glob import escape
 from pathlib import Path
 
+from rlm_memory.env.machines import drop_outdated_caches, follow_purges
 from rlm_memory.env.search.flushing import LanceFolder
 from rlm_memory.env.search.notices import say_once
 from rlm_memory.env.sql import administration, erasure, keywords
 from rlm_memory.env.sql.database import Database, UnwritableError
+from rlm_memory.env.sql.opening import open_database
 from rlm_memory.env.store import Store
 from rlm_memory.errors import InputError
-from rlm_memory.files import locked, remove_folder
-from rlm_memory.home import database_path, make_private, user_path, vectors_path
+from rlm_memory.files import locked
+from rlm_memory.home import database_path, make_private, vectors_path
 from rlm_memory.settings import Settings
 
 READER_SECONDS = 10
 """How long a purge waits for a reader that began before it."""
 
-# What a user's folder holds that describes the store's rows, and is wrong for a restored store.
-_OUTDATED = ("snapshot", "vectors", "conversations")
 # The first release gave its drafts random names, and kept no record of them.
 _UNRECORDED_DRAFTS = f".{'[0-9a-f]' * 12}.partial*"
 
@@ -33,7 +33,7 @@ def back_up(
 ) -> Path:
     """Copy the store to a new file, or into a folder: by default `backups` in the home."""
     path = Path(target).expanduser().absolute() if target else make_private(_folder(settings))
-    with administering(settings):
+    with administering(settings, db):
         if path.is_dir():
             path = _fresh_name(path, settings, now)
         elif path.exists():
@@ -61,22 +61,34 @@ def restore(settings: Settings, source: str | os.PathLike[str], now: datetime) -
         raise InputError(f"there is no backup at {path}")
     if live.exists() and path.samefile(live):
         raise InputError(f"{path} is the store itself, not a backup of it")
+    if settings.database:
+        return _restore_to_server(settings, path, now)
     folder, vectors = make_private(_folder(settings)), LanceFolder(vectors_path(settings))
-    with administering(settings), vectors.locked():
+    with administering(settings, None), vectors.locked():
         spare = _fresh_name(folder, settings, now, "-replaced")
         with _drafts_removed_if_terminated(live, spare):
             existed = administration.copy_in(path, live, spare, now)
         vectors.erase()
-        for name in _OUTDATED:
-            for cache in user_path(settings).parent.glob(f"*/{name}"):
-                remove_folder(cache)
+        drop_outdated_caches(settings)
     return spare if existed else None
 
 
+def _restore_to_server(settings: Settings, backup: Path, now: datetime) -> Path:
+    with closing(open_database(settings)) as db, administering(settings, db):
+        spare = _fresh_name(make_private(_folder(settings)), settings, now, "-replaced")
+        with _drafts_removed_if_terminated(database_path(settings), spare):
+            administration.copy_to_server(backup, db, database_path(settings), spare, now)
+        follow_purges(db, settings)
+    return spare
+
+
 @contextmanager
-def administering(settings: Settings, *, wait: bool = True) -> Iterator[bool]:
+def administering(settings: Settings, db: Database | None, *, wait: bool = True) -> Iterator[bool]:
     """Backups, restores and the file work of purges take turns. Yields whether it is this one's."""
-    if os.access(settings.home, os.W_OK):
+    if db and db.shared:
+        with db.locked("administration", wait=wait) as held:
+            yield held
+    elif os.access(settings.home, os.W_OK):
         with locked(settings.home / f"{settings.agent}.lock", wait=wait) as held:
             yield held
     else:
@@ -91,7 +103,7 @@ def settle_drafts(db: Database, settings: Settings) -> None:
         administration.remove_draft(path)
         with db.writing() as connection:
             administration.end_backup(connection, path, made=path.exists())
-    administration.remove_draft(db.path)
+    administration.remove_draft(database_path(settings))
     for draft in _folder(settings).glob(_UNRECORDED_DRAFTS):
         draft.unlink()
 
@@ -144,9 +156,9 @@ def _fresh_name(folder: Path, settings: Settings, now: datetime, ending: str = "
 
 
 def problems(store: Store) -> list[str]:
+    if damage := store.db.damage():
+        return [f"the database is damaged: {line}" for line in damage]
     with store.db.reading() as connection:
-        if damage := administration.damage(connection):
-            return [f"the database is damaged: {line}" for line in damage]
         found = keywords.check(connection)
         if erasure.unfinished(connection):
             found.append("a purge is unfinished, so files may still hold what it erased")
@@ -156,9 +168,9 @@ def problems(store: Store) -> list[str]:
 
 def repair(store: Store) -> None:
     """Rebuild every index from the memories, and finish any purge that was cut short."""
-    with store.db.writing() as connection:
+    with store.db.writing(alone=True) as connection:
         administration.rebuild_indexes(connection)
     store.searcher.repair()
     store.finish_purges()
-    administration.rewrite(store.db)
-    administration.empty_log(store.db, READER_SECONDS)
+    store.db.rewrite()
+    store.db.empty_log(READER_SECONDS)

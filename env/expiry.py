@@ -62,7 +62,7 @@ class UserDatabase:
     @contextmanager
     def writing(self, **options: Any) -> Iterator[Connection]:
         self._check_open()
-        with self._busy(), self._db.writing(**options) as connection:
+        with self._busy(), self._db.writing(user=self._user, **options) as connection:
             yield connection
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class UserDatabase:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise StoreError(f"the store {self._db.path} is closed")
+            raise StoreError(f"the store {self._db.name} is closed")
 
     @contextmanager
     def _busy(self) -> Iterator[None]:

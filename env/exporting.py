@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import yaml
 
-from rlm_memory.env.sql import actions, administration, projects, transfer, versions
+from rlm_memory.env.sql import actions, projects, transfer, versions
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.errors import InputError, suggest
 from rlm_memory.files import replacing
+from rlm_memory.home import database_path
 from rlm_memory.memory import FIELDS, TIMES, Memory
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def _check(store: "Store", path: Path | None, format: str, forgotten: bool) -> N
     if path is None:
         if format not in _AS_TEXT:
             raise InputError(f"a {format} export needs a path to write to")
-    elif administration.is_database_file(store.db, path):
+    elif str(path.resolve()).startswith(str(database_path(store.settings).resolve())):
         raise InputError(f"{path} is the store itself; export to another place")
     elif not path.absolute().parent.is_dir():
         raise InputError(f"{path.parent}: no such folder")

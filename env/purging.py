@@ -16,7 +16,7 @@ from rlm_memory.env import access_tokens, actions, backups
 from rlm_memory.env.records import checked_text
 from rlm_memory.env.search.notices import say_once
 from rlm_memory.env.selection import Finder, Selection, Subject, to_purge
-from rlm_memory.env.sql import administration, erasure, heartbeats, injections, memories
+from rlm_memory.env.sql import erasure, heartbeats, injections, memories
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.erasure import PurgeJob, Scope
 from rlm_memory.env.store import Store
@@ -113,7 +113,7 @@ def finish(store: Store, *, wait: bool, first: Callable[[], object] = list) -> l
     """
     try:
         first()
-        with backups.administering(store.settings, wait=wait) as alone:
+        with backups.administering(store.settings, store.db, wait=wait) as alone:
             if not alone:
                 return []
             with store.db.writing(casual=not wait) as connection:
@@ -149,10 +149,7 @@ def _clear_files(store: Store, jobs: list[PurgeJob], reader_seconds: float) -> N
         store.searcher.purge(())
         drop_user_folders()  # Again, since until now a search could cache the old vectors there.
 
-    def rewrite_database() -> None:
-        administration.rewrite(store.db)
-
-    steps: list[Callable[[], None]] = [clear_derived_files, rewrite_database]
+    steps: list[Callable[[], None]] = [clear_derived_files, store.db.rewrite]
     for number, step in enumerate(steps, 1):
         if due := [job for job in jobs if job.steps_done < number]:
             step()
@@ -160,7 +157,7 @@ def _clear_files(store: Store, jobs: list[PurgeJob], reader_seconds: float) -> N
                 for job in due:
                     erasure.save_job(connection, job._replace(steps_done=number))
     if jobs:
-        administration.empty_log(store.db, reader_seconds)
+        store.db.empty_log(reader_seconds)
         with store.db.writing() as connection:
             for job in jobs:
                 erasure.end_job(connection, job)

@@ -41,7 +41,7 @@ def open_repl(
             from tempfile import TemporaryDirectory
 
             folder = stack.enter_context(TemporaryDirectory(prefix="rlm-memory-"))
-            settings = replace(settings, home=Path(folder))
+            settings = replace(settings, home=Path(folder), database=None)
         store = stack.enter_context(MemoryStore(settings=settings))
         if options.load:
             from rlm_memory.env.importing.run import import_paths

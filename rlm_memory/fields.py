@@ -22,13 +22,18 @@ _WORDS: dict[Any, str] = {
 
 
 def setting(
-    default: Any, doc: str, *, minimum: float | None = None, maximum: float | None = None
+    default: Any,
+    doc: str,
+    *,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    secret: bool = False,
 ) -> Any:
     """A field of a `Section`. Type lists as `tuple[T, ...]` and tables as `Mapping[str, T]`."""
     metadata = {"doc": doc, "minimum": minimum, "maximum": maximum}
     if isinstance(default, Mapping):
         return field(default_factory=lambda: dict(default), metadata=metadata)
-    return field(default=default, metadata=metadata)
+    return field(default=default, metadata=metadata, repr=not secret)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,8 @@ def checked(spec: Field[Any], value: Any, name: str | None = None) -> Any:
     """`value` as `spec` holds it, or an error that says what `name` must be."""
     name = name or spec.name
     if not fits(value, spec.type):
-        raise ConfigError(f"{name} must be {describe(spec.type)}, not {value!r}")
+        given = f", not {value!r}" if spec.repr else ""
+        raise ConfigError(f"{name} must be {describe(spec.type)}{given}")
     if isinstance(value, int | float):
         minimum, maximum = spec.metadata["minimum"], spec.metadata["maximum"]
         if minimum is not None and value < minimum:

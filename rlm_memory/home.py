@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rlm_memory.errors import StoreError
 from rlm_memory.settings import Settings
+from rlm_memory.settings.addresses import place_of
 
 
 def database_path(settings: Settings) -> Path:
@@ -23,9 +24,11 @@ def user_hash(user: str) -> str:
 def user_path(settings: Settings) -> Path:
     """The folder for all that is derived from one user's memories. Any purge deletes it.
 
-    Named by a hash, so that no user name can leave the home or outlive a purge.
+    Named by a hash, so that no user name can leave the home or outlive a purge. Each database has
+    folders of its own, as they hold its rows.
     """
-    return settings.home / f"{settings.agent}.users" / user_hash(settings.user)
+    server = f".{user_hash(place_of(settings.database))[:12]}" if settings.database else ""
+    return settings.home / f"{settings.agent}{server}.users" / user_hash(settings.user)
 
 
 def user_folder(settings: Settings, name: str) -> Path:

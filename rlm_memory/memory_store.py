@@ -33,6 +33,7 @@ from rlm_memory.env.projects import widened
 from rlm_memory.env.records import checked_count, checked_text
 from rlm_memory.env.sql import actions, administration, changes, links, memories, sessions, versions
 from rlm_memory.env.sql.database import Database
+from rlm_memory.env.sql.opening import open_database
 from rlm_memory.env.undo import undo
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import (
@@ -43,7 +44,6 @@ from rlm_memory.errors import (
     StoreError,
     suggest,
 )
-from rlm_memory.home import database_path
 from rlm_memory.memory import (
     SUPERSEDED_BY,
     Change,
@@ -106,7 +106,7 @@ class MemoryStore:
     ) -> None:
         loaded = load_settings(home, settings, agent=agent, user=user)
         self.clock: Clock = lambda: to_utc(clock())
-        self._root, self._database = self, Database(database_path(loaded))
+        self._root, self._database = self, open_database(loaded)
         self._resumed: list[PurgeJob] = []
         self._become(loaded)
         if loaded.search.semantic or loaded.search.weights:
@@ -165,7 +165,7 @@ class MemoryStore:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.db.path} user={self._user!r}>"
+        return f"<{type(self).__name__} {self.db.name} user={self._user!r}>"
 
     def _repr_html_(self) -> str | None:
         from rlm_memory.display.store import store_html
@@ -769,7 +769,11 @@ class MemoryStore:
         return self
 
     def _resume(self) -> None:
-        """Take up a purge or a backup that was cut short."""
+        """Take up a purge or a backup that was cut short, or a purge from another machine."""
+        if self.db.shared:
+            from rlm_memory.env.machines import follow_purges
+
+            follow_purges(self._database, self.settings)
         with self.db.reading() as connection:
             unfinished = administration.has_unfinished_work(connection)
         if unfinished:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,45 @@ settings.load_profile("quick")
 
 # A background job inherits an ignored SIGINT, and the tests of Ctrl-C would then wait in vain.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    about = "keep each test's stores on the server at RLM_TEST_POSTGRES"
+    parser.addoption("--postgres", action="store_true", help=about)
+
+
+def pytest_collection_modifyitems(config, items):
+    other = "only_sqlite" if config.getoption("postgres") else "only_postgres"
+    config.hook.pytest_deselected(items=[each for each in items if each.get_closest_marker(other)])
+    items[:] = [each for each in items if not each.get_closest_marker(other)]
+
+
+@pytest.fixture(scope="session")
+def _own_database():
+    """The URL of a database that this process made on the server, and a connection to it."""
+    import psycopg
+
+    server, name = os.environ["RLM_TEST_POSTGRES"], f"rlm_test_{os.urandom(4).hex()}"
+    url = urlsplit(server)._replace(path=f"/{name}").geturl()
+    with psycopg.connect(server, autocommit=True) as administrator:
+        administrator.execute(f"CREATE DATABASE {name}")
+        with psycopg.connect(url, autocommit=True) as connection:
+            yield url, connection
+        administrator.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(autouse=True)
+def database(request, monkeypatch):
+    """With `--postgres`, the URL of an empty database, which is the default one. Else None."""
+    if not request.config.getoption("postgres"):
+        yield None
+        return
+    url, connection = request.getfixturevalue("_own_database")
+    monkeypatch.setenv("RLM_MEMORY_DATABASE", url)
+    yield url
+    ours = "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'rlm_memory%'"
+    for (schema,) in connection.execute(ours).fetchall():
+        connection.execute(f"DROP SCHEMA {schema} CASCADE")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -27,7 +27,7 @@ _FOR_THE_MODEL = 200  # Notes that a step shows the model in one pass.
 
 
 def maintain(store: Store, *, dry_run: bool, full: bool, stop: threading.Event | None) -> Report:
-    with exclusive(store.settings, _LOCK, wait=True):
+    with exclusive(store, _LOCK, wait=True):
         run = Run(store, "maintain", dry_run, stop)
         _scan(run)
         _pass(run, full)
@@ -35,7 +35,7 @@ def maintain(store: Store, *, dry_run: bool, full: bool, stop: threading.Event |
 
 
 def maintain_if_due(store: Store, stop: threading.Event | None) -> Report | None:
-    with exclusive(store.settings, _LOCK, wait=False) as alone:
+    with exclusive(store, _LOCK, wait=False) as alone:
         due = _due(store)
         if not (alone and any(due.values())):
             return None

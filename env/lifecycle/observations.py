@@ -128,7 +128,7 @@ def _estimate(sessions: dict[str, tuple[int, int]]) -> str:
 
 def _read_sessions(run: Run, ids: list[str], wait: bool, advance: Callable[[int], None]) -> None:
     zone = run.store.settings.zone
-    with exclusive(run.store.settings, "extraction", wait=wait) as alone:
+    with exclusive(run.store, "extraction", wait=wait) as alone:
         if not alone:
             run.skip(f"extraction from {counted(len(ids), 'session')}: another process is at it")
         for id in takewhile(lambda _: alone and run.may_ask("extraction"), ids):

@@ -15,11 +15,8 @@ from rlm_memory.env.sql import maintenance, memories
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, ModelError
-from rlm_memory.files import locked
-from rlm_memory.home import user_folder
 from rlm_memory.memory import Memory
 from rlm_memory.models import Completer
-from rlm_memory.settings import Settings
 
 AUTOMATIC = ("tier", "promote", "supersede", "flag", "deduplicate", "score", "reflect")
 """The actions that change no note's text, so that a later pass need not look at the note again."""
@@ -125,9 +122,10 @@ class Run:
         self.report.actions.append(Action(step, reason, ids, change))
 
 
-def exclusive(settings: Settings, name: str, *, wait: bool) -> AbstractContextManager[bool]:
+def exclusive(store: Store, name: str, *, wait: bool) -> AbstractContextManager[bool]:
     """Yields whether this caller has the user's work of that name to itself."""
-    return locked(user_folder(settings, "locks") / name, wait=wait)
+    held: AbstractContextManager[bool] = store.db.locked(name, store.settings.user, wait=wait)
+    return held
 
 
 @dataclass(frozen=True)

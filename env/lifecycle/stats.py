@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlm_memory.env.importance import bucket
-from rlm_memory.env.sql import administration, heartbeats, maintenance
+from rlm_memory.env.sql import heartbeats, maintenance
 from rlm_memory.env.store import Store
 from rlm_memory.home import user_path, vectors_path
 
@@ -79,7 +79,7 @@ def gather(store: Store) -> Stats:
             awaiting_extraction=len(heartbeats.wanted(connection, user)),
             conflicts=len(maintenance.open_conflicts(connection, user)),
             bytes={
-                "database": administration.size(store.db),
+                "database": store.db.size(),
                 "vectors": _size(vectors_path(store.settings)),
                 "caches": _size(user_path(store.settings)),
             },

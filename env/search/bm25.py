@@ -40,12 +40,10 @@ class _Term:
 class KeywordSearch:
     def __init__(self, connection: Connection, user: str, query: Query) -> None:
         self._total, length = keywords.totals(connection, user)
+        found = keywords.occurrences(connection, user, query.terms)
         terms = [
-            _Term(
-                keywords.occurrences(connection, user, term),
-                _FRAMING_WEIGHT if term in FRAMING else 1.0,
-            )
-            for term in query.terms
+            _Term(postings, _FRAMING_WEIGHT if term in FRAMING else 1.0)
+            for term, postings in zip(query.terms, found, strict=True)
         ]
         self._terms = sorted(terms, key=lambda term: term.holders / term.weight)
         mean = max(length, 1) / max(self._total, 1)

@@ -7,13 +7,13 @@ mid-write or outlived a restore. That check spares the seconds that importing La
 
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rlm_memory.env.sql import keywords, outbox
-from rlm_memory.env.sql.database import Database
+from rlm_memory.env.sql.database import Connection, Database
 from rlm_memory.env.sql.keywords import owner_of
 from rlm_memory.files import locked, replacing
 from rlm_memory.home import vectors_path
@@ -23,18 +23,38 @@ if TYPE_CHECKING:
     from rlm_memory.env.search.lance_table import LanceTable
 
 
+FLUSH_AT = 2048  # Fewer vectors wait in the outbox, as each write to LanceDB makes a new file.
 _BATCH = 4096
 
 
+class Backlog(NamedTuple):
+    """Memories to embed: one user's, or with None all. `wait` is for whoever is at them now."""
+
+    user: str | None
+    wait: bool
+
+
 class Flusher:
+    """The vector index on SQLite. One lock and one state cover all users."""
+
     def __init__(self, db: Database, settings: Settings) -> None:
         self._db = db
         self._exact_limit = settings.search.exact_limit
         self.folder = LanceFolder(vectors_path(settings))
 
-    def state(self) -> outbox.State:
+    def state(self, user: str | None = None) -> outbox.State:
         with self._db.reading() as connection:
             return outbox.state(connection)
+
+    def locked(self, user: str | None = None, *, wait: bool = True) -> AbstractContextManager[bool]:
+        return self.folder.locked(wait=wait)
+
+    def backlogs(self, *, everything: bool) -> Iterator[Backlog]:
+        yield Backlog(None, wait=True)
+
+    def is_due(self, user: str | None, *, drained: bool) -> bool:
+        with self._db.reading() as connection:
+            return outbox.count_staged(connection, None) >= FLUSH_AT
 
     def in_step(self, state: outbox.State) -> bool:
         expected = (state.token, state.model) if state.token else ("", "")
@@ -47,7 +67,7 @@ class Flusher:
             raise ImportError(f"LanceDB cannot be imported: {error}") from error
         return LanceTable(self.folder.table, state.dimensions)
 
-    def flush(self, *, compact: bool) -> None:
+    def flush(self, user: str | None = None, *, compact: bool) -> None:
         """Needs the lock."""
         self.reconcile()
         while True:
@@ -76,24 +96,11 @@ class Flusher:
         if not held:
             self.folder.erase()
         token = self.folder.mark(state.model) if held else ""
-        differences = self.differences(held)
-        with self._db.writing() as connection:
-            outbox.enqueue(connection, differences)
-            outbox.settle(connection, state.model, token, [])
-
-    def differences(self, held: dict[int, tuple[str, int]]) -> list[tuple[int, str, bytes | None]]:
-        """Outbox rows for what differs from `held` and is not yet queued."""
-        rows: list[tuple[int, str, bytes | None]] = []
-        extra = dict(held)
         with self._db.reading() as connection:
-            queued = outbox.queued(connection)
-            for batch in keywords.indexable(connection):
-                for memory in batch:
-                    owner = owner_of(memory.user_id)
-                    if extra.pop(memory.n, None) != (owner, outbox.stamp(memory.content)):
-                        rows.append((memory.n, owner, None))
-        rows += [(n, owner, b"") for n, (owner, _) in extra.items()]
-        return [row for row in rows if row[0] not in queued]
+            wrong = differences(connection, held)
+        with self._db.writing() as connection:
+            outbox.enqueue(connection, wrong)
+            outbox.settle(connection, state.model, token, [])
 
     def purge(self, ns: Collection[int]) -> None:
         """Leave no byte of `ns`, nor of any row that is out of date. Needs the lock."""
@@ -120,7 +127,8 @@ class Flusher:
             held = self.open(state).stamps() if ours else {}
         except Exception as error:  # noqa: BLE001 - LanceDB has no error class of its own.
             return [f"the vector index cannot be read: {error}"]
-        wrong = len(self.differences(held))
+        with self._db.reading() as connection:
+            wrong = len(differences(connection, held))
         return [f"the vector index is wrong for {wrong} memories"] if wrong else []
 
     def _readable_stamps(self, state: outbox.State) -> dict[int, tuple[str, int]]:
@@ -134,6 +142,21 @@ class Flusher:
     def _settle(self, state: outbox.State, token: str, tickets: list[int]) -> None:
         with self._db.writing() as connection:
             outbox.settle(connection, state.model, token, tickets)
+
+
+def differences(
+    connection: Connection, held: dict[int, tuple[str, int]]
+) -> list[tuple[int, str, bytes | None]]:
+    """Outbox rows for what differs from the owners and stamps in `held`, and is not yet queued."""
+    rows: list[tuple[int, str, bytes | None]] = []
+    extra, queued = dict(held), outbox.queued(connection)
+    for batch in keywords.indexable(connection):
+        for memory in batch:
+            owner = owner_of(memory.user_id)
+            if extra.pop(memory.n, None) != (owner, outbox.stamp(memory.content)):
+                rows.append((memory.n, owner, None))
+    rows += [(n, owner, b"") for n, (owner, _) in extra.items()]
+    return [row for row in rows if row[0] not in queued]
 
 
 class LanceFolder:

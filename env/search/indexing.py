@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from rlm_memory.env.search.flushing import Flusher
@@ -17,6 +18,7 @@ from rlm_memory.models import Embedder
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
+    from rlm_memory.env.search.pgvector_index import PgvectorIndex
     from rlm_memory.env.search.semantic import Semantic
 
 
@@ -42,6 +44,14 @@ class _ClosingError(RLMMemoryError):
     """Ends the background job. What it had not finished stays queued."""
 
 
+def vector_index(db: Database, settings: Settings) -> "Flusher | PgvectorIndex":
+    if not db.shared:
+        return Flusher(db, settings)
+    from rlm_memory.env.search.pgvector_index import PgvectorIndex
+
+    return PgvectorIndex(db)
+
+
 class Indexer:
     """One for all the users of an open store."""
 
@@ -49,11 +59,14 @@ class Indexer:
         self, db: Database, settings: Settings, hosted: Callable[[str], Embedder] | None
     ) -> None:
         self._db, self._settings, self._hosted = db, settings, hosted
-        self._flusher = Flusher(db, settings)
         self._background = _Background(self._catch_up)
         self._loading = threading.Lock()
         self._semantic: Semantic | None = None
         self._failing, self._resting_until = False, 0.0
+
+    @cached_property
+    def _index(self) -> "Flusher | PgvectorIndex":
+        return vector_index(self._db, self._settings)
 
     def attempt(self, work: "Callable[[Semantic], T]") -> T | None:
         """The result, or None if the embedder or the vector index is down."""
@@ -104,19 +117,19 @@ class Indexer:
             self._background.wake(postpone=postpone)
 
     def purge(self, ns: Sequence[int]) -> None:
-        with self._flusher.folder.locked():
-            self._flusher.purge(ns)
+        with self._index.locked():
+            self._index.purge(ns)
         if self._semantic:
             self._semantic.reopen()
 
     def check(self) -> list[str]:
-        with self._flusher.folder.locked():
-            return self._flusher.check()
+        with self._index.locked():
+            return self._index.check()
 
     def repair(self) -> None:
-        with self._flusher.folder.locked():
+        with self._index.locked():
             try:
-                self._flusher.reconcile(thorough=True)
+                self._index.reconcile(thorough=True)
             except ImportError as error:
                 self._report(error)
         self.sync(None)
@@ -147,7 +160,7 @@ class Indexer:
             if self._semantic is None:
                 from rlm_memory.env.search.semantic import Semantic
 
-                self._semantic = Semantic(self._db, self._settings, self._hosted)
+                self._semantic = Semantic(self._db, self._index, self._settings, self._hosted)
             return self._semantic
 
     def _catch_up(self) -> None:

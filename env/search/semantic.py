@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlm_memory.env.search.embedders import Encoder, Hosted, Pause, Vectors, load_encoder, unit
-from rlm_memory.env.search.flushing import Flusher
+from rlm_memory.env.search.flushing import FLUSH_AT, Flusher
 from rlm_memory.env.search.matrix import VectorMatrix, pack
 from rlm_memory.env.search.notices import say_once
-from rlm_memory.env.search.vector_search import VectorSearch, VectorView
+from rlm_memory.env.search.vector_search import VectorSearch, VectorTable, VectorView
 from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import BusyError, Database
 from rlm_memory.errors import EmbedderError
@@ -21,12 +21,12 @@ from rlm_memory.home import make_private, user_path
 from rlm_memory.settings import Settings
 
 if TYPE_CHECKING:
-    from rlm_memory.env.search.lance_table import LanceTable
+    from rlm_memory.env.search.pgvector_index import PgvectorIndex
 
 _BATCH, _BATCH_CHARACTERS = 128, 40_000
 _PLANNED = 20_000  # Memories of the backlog that are put in order at a time.
 _SMALL, _SMALL_CHARACTERS = 1000, 200_000  # A search embeds a smaller backlog before it answers.
-_FLUSH_AT = 2048  # Fewer vectors wait in the outbox, as each write to LanceDB makes a new file.
+_WORTH_A_FILE = 1000  # Fewer vectors are read from a server as quickly as from a file.
 # Views are kept for the users who searched last, up to so many and so many memories in all.
 _KEPT_USERS, _KEPT_MEMORIES = 256, 100_000
 
@@ -35,14 +35,20 @@ _KEPT_USERS, _KEPT_MEMORIES = 256, 100_000
 class _UserVectors:
     user: str
     lock: threading.Lock = field(default_factory=threading.Lock)
-    flushed: "tuple[object, VectorMatrix | LanceTable | None]" = (None, None)
+    flushed: tuple[object, VectorMatrix | VectorTable | None] = (None, None)
     view: tuple[outbox.State, VectorView, int] | None = None
 
 
 class Semantic:
-    def __init__(self, db: Database, settings: Settings, hosted: Hosted | None) -> None:
+    def __init__(
+        self,
+        db: Database,
+        index: "Flusher | PgvectorIndex",
+        settings: Settings,
+        hosted: Hosted | None,
+    ) -> None:
         self._db, self._settings = db, settings
-        self._flusher = Flusher(db, settings)
+        self._index = index
         self._encoder: Encoder = load_encoder(settings, hosted)
         self._claimed = False
         self._keeping = threading.Lock()
@@ -65,7 +71,7 @@ class Semantic:
         with self._db.reading() as connection:
             rows = outbox.waiting_among(connection, ns)
         for start in range(0, len(rows), _BATCH):
-            self._stage(rows[start : start + _BATCH])
+            self._stage(user, rows[start : start + _BATCH])
         return self._current(user)[0].means(ns)
 
     def drain(self, report: Callable[[int], None], *, everything: bool) -> None:
@@ -74,47 +80,50 @@ class Semantic:
         It is also called, with 0, in the midst of a long text. To stop, it raises.
         """
         self._claim(insist=everything)
-        batches = self._batches()
-        while True:
-            with self._flusher.folder.locked():
-                self._claim()
-                self._flusher.reconcile()
-                rows = next(batches)
-                with self._db.reading() as connection:
-                    unflushed = outbox.count_staged(connection)
-                self._stage(rows, pause=lambda: report(0))
-                if unflushed >= _FLUSH_AT or (everything and not rows):
-                    self._flusher.flush(compact=not rows or not everything)
-            if not rows:
-                return
-            report(len(rows))
+        for user, wait in self._index.backlogs(everything=everything):
+            batches = self._batches(user)
+            while True:
+                with self._index.locked(user, wait=wait) as held:
+                    if not held:
+                        break
+                    self._claim()
+                    self._index.reconcile()
+                    rows = next(batches)
+                    self._stage(user, rows, pause=lambda: report(0))
+                    if (everything and not rows) or self._index.is_due(user, drained=not rows):
+                        self._index.flush(user, compact=not rows or not everything)
+                if not rows:
+                    break
+                report(len(rows))
 
     def reopen(self, *, reconcile: bool = False) -> None:
         """Open the table afresh: another process may have compacted it, or it may be damaged."""
         with self._keeping:
             self._kept.clear()
         if reconcile:
-            with self._flusher.folder.locked():
-                self._flusher.reconcile(thorough=True)
+            with self._index.locked():
+                self._index.reconcile(thorough=True)
 
     def _claim(self, *, insist: bool = False) -> None:
         """Make this the store's model. Only once, or two processes would keep undoing it."""
-        model = self._flusher.state().model
+        model = self._index.state().model
         if model != self._encoder.model:
             if self._claimed and model and not insist:
                 raise EmbedderError(f"another process has changed the store's embedder to {model}")
-            with self._db.writing() as connection:
+            with self._db.writing(alone=True) as connection:
                 outbox.claim(connection, self._encoder.model, self._encoder.dimensions)
         self._claimed = True
 
-    def _batches(self) -> Iterator[list[outbox.Waiting]]:
+    def _batches(self, user: str | None) -> Iterator[list[outbox.Waiting]]:
         """The backlog, most wanted first, with new writes ahead of it. Empty when none is left."""
         plan: list[tuple[int, int]] = []
         seen = 0
         while True:
             with self._db.reading() as connection:
-                newer = outbox.backlog(connection, seen if plan else 0, _PLANNED, _BATCH_CHARACTERS)
-                seen = outbox.state(connection).last_ticket or 0
+                newer = outbox.backlog(
+                    connection, user, seen if plan else 0, _PLANNED, _BATCH_CHARACTERS
+                )
+                seen = outbox.state(connection, user).last_ticket or 0
                 plan = (newer + plan)[:_PLANNED]
                 sizes = accumulate(length for _, length in plan[:_BATCH])
                 count = max(1, sum(size <= _BATCH_CHARACTERS for size in sizes))
@@ -124,29 +133,34 @@ class Semantic:
                 yield rows
 
     def _stage(
-        self, rows: list[outbox.Waiting], *, casual: bool = False, pause: Pause | None = None
+        self,
+        user: str | None,
+        rows: list[outbox.Waiting],
+        *,
+        casual: bool = False,
+        pause: Pause | None = None,
     ) -> dict[int, bytes]:
         if not rows:
             return {}
         vectors = self._encoder.documents([row.content for row in rows], pause)
         packed = [pack(each) for each in vectors]
         patience = contextlib.suppress(BusyError) if casual else contextlib.nullcontext()
-        with patience, self._db.writing(casual=casual) as connection:
-            outbox.stage(connection, self._encoder.model, rows, packed)
+        with patience, self._db.writing(casual=casual, user=user) as connection:
+            outbox.stage(connection, user, self._encoder.model, rows, packed)
         return {row.n: blob for row, blob in zip(rows, packed, strict=True)}
 
     def _reconcile_if_free(self) -> None:
-        if not self._flusher.in_step(self._flusher.state()):
-            with self._flusher.folder.locked(wait=False) as held:
+        if not (self._db.shared or self._index.in_step(self._index.state())):
+            with self._index.locked(wait=False) as held:
                 if held:
-                    self._flusher.reconcile()
+                    self._index.reconcile()
 
     def _current(self, user: str) -> tuple[VectorView, int]:
         """The view and the user's count of memories, made again only after a change."""
         kept = self._kept_for(user)
         with kept.lock:
-            state = self._flusher.state()
-            if not (kept.view and kept.view[0] == state and self._flusher.in_step(state)):
+            state = self._index.state(user)
+            if not (kept.view and kept.view[0] == state and self._index.in_step(state)):
                 self._claim()
                 self._reconcile_if_free()
                 kept.view = self._new_view(kept)
@@ -166,43 +180,58 @@ class Semantic:
             return kept
 
     def _new_view(self, kept: _UserVectors) -> tuple[outbox.State, VectorView, int]:
+        rows, fresh = self._waiting(kept.user), {}
+        if rows and self._db.shared:
+            # Other machines search too, and whichever comes second need only wait.
+            with self._index.locked(kept.user):
+                fresh = self._stage(kept.user, rows := self._waiting(kept.user), casual=True)
+        elif rows:
+            fresh = self._stage(kept.user, rows, casual=True)
         with self._db.reading() as connection:
-            rows = outbox.waiting(connection, kept.user, _SMALL + 1, _SMALL_CHARACTERS)
-        self.behind = len(rows) > _SMALL or sum(len(r.content) for r in rows) >= _SMALL_CHARACTERS
-        if self.behind:
-            advice = "`rlm-memory sync` finishes that; until then they are found by keyword only"
-            say_once(self._settings, "behind", f"many memories are not embedded yet: {advice}")
-        fresh = self._stage([] if self.behind else rows, casual=True)
-        with self._db.reading() as connection:
-            state, queued = outbox.state(connection), outbox.of_user(connection, kept.user)
+            state, queued = (
+                outbox.state(connection, kept.user),
+                outbox.of_user(connection, kept.user),
+            )
             total = keywords.totals(connection, kept.user).memories
             unsaved = outbox.waiting_among(connection, fresh)
         if state.model != self._encoder.model:
             raise EmbedderError("another process has just changed the store's embedder")
         queued |= {row.n: fresh[row.n] for row in set(unsaved) & set(rows)}
-        self.behind |= len(queued) >= _FLUSH_AT or None in queued.values()
+        self.behind |= len(queued) >= FLUSH_AT or None in queued.values()
         exact = total <= self._settings.search.exact_limit
         if kept.flushed[0] != (state.token, exact):
             kept.flushed = (state.token, exact), self._open(kept.user, state, exact)
         owner = keywords.owner_of(kept.user)
         return state, VectorView(kept.flushed[1], queued, owner, state.dimensions), total
 
+    def _waiting(self, user: str) -> list[outbox.Waiting]:
+        """The user's backlog, or none of it if a search should not wait for so much."""
+        with self._db.reading() as connection:
+            rows = outbox.waiting(connection, user, _SMALL + 1, _SMALL_CHARACTERS)
+        self.behind = len(rows) > _SMALL or sum(len(r.content) for r in rows) >= _SMALL_CHARACTERS
+        if self.behind:
+            advice = "`rlm-memory sync` finishes that; until then they are found by keyword only"
+            say_once(self._settings, "behind", f"many memories are not embedded yet: {advice}")
+        return [] if self.behind else rows
+
     def _open(
         self, user: str, state: outbox.State, exact: bool
-    ) -> "VectorMatrix | LanceTable | None":
+    ) -> VectorMatrix | VectorTable | None:
         """The user's flushed vectors. A file keeps them, so that few processes import LanceDB."""
         if not state.token:
             return None
         if not exact:
-            return self._flusher.open(state)
+            return self._index.open(state)
         path = user_path(replace(self._settings, user=user)) / "vectors" / f"{state.token}.f32"
         with contextlib.suppress(OSError, ValueError):
             return VectorMatrix.load(path, state.dimensions)
-        block = self._flusher.open(state).read(keywords.owner_of(user))
-        # Under the lock, so that a purge cannot come between the check and the write.
-        with contextlib.suppress(OSError), self._flusher.folder.locked(wait=False) as held:
-            if held and len(block.ns) and self._flusher.in_step(state):
-                for older in make_private(path.parent).iterdir():
-                    older.unlink()
-                block.save(path)
+        block = self._index.open(state).read(keywords.owner_of(user))
+        if len(block.ns) >= (_WORTH_A_FILE if self._db.shared else 1):
+            with contextlib.suppress(OSError), self._index.locked(user, wait=False) as held:
+                if held and self._index.in_step(state):
+                    for older in make_private(path.parent).iterdir():
+                        older.unlink()
+                    block.save(path)
+                    if self._index.state(user).token != state.token:  # A purge may have come.
+                        path.unlink()
         return block

@@ -1,19 +1,26 @@
-"""One user's vectors as they stand: LanceDB's rows, overlaid with the outbox's."""
+"""One user's vectors as they stand: the index's rows, overlaid with the outbox's."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import Protocol
 
 import numpy as np
 
 from rlm_memory.env.search.embedders import Vectors
 from rlm_memory.env.search.matrix import VectorMatrix, unpack
 
-if TYPE_CHECKING:
-    from rlm_memory.env.search.lance_table import LanceTable
-
 _HIDDEN = -2.0  # Below every cosine.
 _FETCHED = 4000  # Up to this many allowed memories are compared exactly, however large the table.
 _MOST_NEAREST = 50_000
+
+
+class VectorTable(Protocol):
+    """The flushed vectors, in LanceDB or in pgvector."""
+
+    def read(self, owner: str, ns: Collection[int] | None = None) -> VectorMatrix: ...
+
+    def nearest(
+        self, owner: str, query: Vectors, count: int, skipped: Container[int]
+    ) -> dict[int, float]: ...
 
 
 class VectorView:
@@ -21,7 +28,7 @@ class VectorView:
 
     def __init__(
         self,
-        flushed: "VectorMatrix | LanceTable | None",
+        flushed: VectorMatrix | VectorTable | None,
         queued: Mapping[int, bytes | None],
         owner: str,
         dimensions: int,
@@ -96,7 +103,7 @@ class VectorSearch:
         return found if allowed is None else {n: found[n] for n in found if n in allowed}
 
     def _fetched(self, ns: Collection[int]) -> dict[int, float]:
-        """The cosines of those of `ns` that only LanceDB holds."""
+        """The cosines of those of `ns` that only the table holds."""
         view = self._view
         if view.table is None:
             return {}

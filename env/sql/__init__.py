@@ -1,6 +1,6 @@
 """All the SQL. Outside this package a connection is only a handle to pass back in.
 
-Four things belong to SQLite as a whole, and another database would replace them: the connection
-and its transactions (`database`, `migrate`), the keyword index (`keywords`), the way to the vector
-index (`outbox`), and `administration`. The other modules hold the queries, by subject.
+`database` says what an engine must offer, and `sqlite` and `postgres` are the two. Most modules
+hold queries by subject, written once for both: `dialect` says how. What differs is the keyword
+index (`keywords`, `postings`), the vectors (`outbox`, `vectors`) and `administration`.
 """

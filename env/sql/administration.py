@@ -1,26 +1,22 @@
-"""Work on the SQLite file as a whole, while others go on using it: backup, restore and repair."""
+"""Work on a store as a whole, while others go on using it: backup, restore and repair.
+
+A backup is a SQLite file on either engine, and so restores to either.
+"""
 
 import os
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from rlm_memory.env.sql import erasure, keywords
-from rlm_memory.env.sql.database import (
-    PATIENCE,
-    POLL,
-    BusyError,
-    Connection,
-    Database,
-    error_kind,
-    impatient,
-    insist,
-    translated,
-)
+from rlm_memory.env.sql import copying, erasure, keywords, outbox
+from rlm_memory.env.sql.database import PATIENCE, POLL, BusyError, Connection, Database
+from rlm_memory.env.sql.dialect import on_sqlite
 from rlm_memory.env.sql.migrate import migrate, pending
 from rlm_memory.env.sql.rows import to_micros
+from rlm_memory.env.sql.sqlite import SqliteDatabase, damage, error_kind, impatient, translated
 from rlm_memory.errors import InputError, StoreError
 
 BACKUP_SUFFIX = ".sqlite"
@@ -48,10 +44,18 @@ def backups(connection: Connection, *, finished: bool) -> list[Path]:
 
 
 def has_unfinished_work(connection: Connection) -> bool:
-    """Whether a purge, a backup or a restore was begun and has not ended."""
+    """Whether a purge, a backup or a restore was begun and has not ended. Refuses half a copy."""
+    if source := copying.unfinished_source(connection):
+        raise StoreError(
+            f"this store is an unfinished copy of {source}; run the same `rlm-memory copy` again"
+        )
     sql = "SELECT 1 FROM unfinished_purges UNION ALL SELECT 1 FROM backups WHERE finished = 0"
+    if connection.execute(sql).fetchone():
+        return True
+    if not on_sqlite(connection):
+        return False
     (_, _, path) = connection.execute("PRAGMA database_list").fetchone()
-    return bool(connection.execute(sql).fetchone()) or draft_of(Path(path)).exists()
+    return draft_of(Path(path)).exists()
 
 
 def draft_of(target: Path) -> Path:
@@ -70,8 +74,19 @@ def copy_out(db: Database, target: Path) -> None:
     """The copy appears whole or not at all, and holds no bytes of deleted rows."""
     draft = _new_draft(target)
     try:
-        with db.idle(only_reads=True) as source, translated(target):
-            _interruptible(source, "VACUUM INTO ?", str(draft))
+        if isinstance(db, SqliteDatabase):
+            with db.idle(only_reads=True) as file, translated(target):
+                _interruptible(file, "VACUUM INTO ?", str(draft))
+        else:
+            with (
+                db.reading() as source,
+                translated(target),
+                closing(sqlite3.connect(draft)) as copy,
+            ):
+                copy.execute("BEGIN")
+                migrate(copy, target)
+                copying.replace_all(source, copy)
+                copy.commit()
         _flush(draft)
         draft.replace(target)
         _flush(target.parent)
@@ -81,68 +96,33 @@ def copy_out(db: Database, target: Path) -> None:
 
 def copy_in(backup: Path, live: Path, spare: Path, now: datetime) -> bool:
     """Replace `live` in one transaction, keeping it as `spare`. False if there was none."""
-    staged, existed = _new_draft(live), live.exists()
-    try:
-        with closing(sqlite3.connect(staged)) as copy:
-            _stage(backup, copy, live)
-            with translated(live), copy:
-                for path in [backup, spare] if existed else [backup]:
-                    begin_backup(copy, path, now)
-                    end_backup(copy, path, made=True)
-            try:
-                with closing(Database(live)) as db:
-                    _swap(db, copy, spare if existed else None, now)
-            except StoreError as error:
-                if error_kind(error.__cause__) not in ("CORRUPT", "NOTADB"):
-                    raise
-                _replace_damaged(live, copy, spare, now)
-    finally:
-        remove_draft(live)
+    existed = live.exists()
+    with _staged(backup, live, spare if existed else None, now) as copy:
+        try:
+            with closing(SqliteDatabase(live)) as db:
+                _swap(db, copy, spare if existed else None, now)
+        except StoreError as error:
+            if error_kind(error.__cause__) not in ("CORRUPT", "NOTADB"):
+                raise
+            _replace_damaged(live, copy, spare, now)
     return existed
 
 
-def damage(connection: Connection) -> list[str]:
-    """What SQLite's own check finds wrong."""
-    found = [line for (line,) in connection.execute("PRAGMA integrity_check(10)")]
-    return [] if found == ["ok"] else found
+def copy_to_server(backup: Path, db: Database, scratch: Path, spare: Path, now: datetime) -> None:
+    """The same for a store on a server. The backup is checked in a draft of `scratch`."""
+    with _staged(backup, scratch, spare, now) as copy:
+        with db.writing() as connection:
+            begin_backup(connection, spare, now)
+        with db.writing(alone=True) as connection:
+            copy_out(db, spare)
+            _carry_over(connection, copy, now)
+            copying.replace_all(copy, connection)
 
 
 def rebuild_indexes(connection: Connection) -> None:
-    connection.execute("REINDEX")
+    if on_sqlite(connection):
+        connection.execute("REINDEX")
     keywords.rebuild(connection)
-
-
-def rewrite(db: Database) -> None:
-    """Deleted rows linger in free pages until the file is written afresh."""
-    with db.idle() as connection:
-        insist(connection, "VACUUM", PATIENCE)
-
-
-def empty_log(db: Database, seconds: float) -> None:
-    """The write-ahead log holds old pages until no reader needs them.
-
-    SQLite would wait for those readers with the write lock held, so this polls in its place.
-    """
-    deadline = time.monotonic() + seconds
-    with db.idle() as connection, impatient(connection):
-        while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-            if time.monotonic() >= deadline:
-                raise BusyError(f"another process, such as a paused export, is reading {db.path}")
-            time.sleep(5 * POLL)
-
-
-def size(db: Database) -> int:
-    """Bytes on disk, with the write-ahead log."""
-    total = 0
-    for ending in ("", "-wal"):
-        with suppress(OSError):
-            total += os.path.getsize(f"{db.path}{ending}")
-    return total
-
-
-def is_database_file(db: Database, path: Path) -> bool:
-    """Whether writing to `path` could damage the database or one of its side files."""
-    return str(path.resolve()).startswith(str(db.path.resolve()))
 
 
 def _new_draft(target: Path) -> Path:
@@ -162,7 +142,7 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def _interruptible(connection: Connection, statement: str, *values: object) -> None:
+def _interruptible(connection: sqlite3.Connection, statement: str, *values: object) -> None:
     """Python handles a signal only while it runs, so let it run now and then."""
     connection.set_progress_handler(lambda: 0, _INSTRUCTIONS_A_PAUSE)
     try:
@@ -175,7 +155,24 @@ def _interruptible(connection: Connection, statement: str, *values: object) -> N
         connection.set_progress_handler(None, 0)
 
 
-def _stage(backup: Path, copy: Connection, live: Path) -> None:
+@contextmanager
+def _staged(
+    backup: Path, live: Path, spare: Path | None, now: datetime
+) -> Iterator[sqlite3.Connection]:
+    """A draft that holds the backup, and knows of it and of the `spare`."""
+    try:
+        with closing(sqlite3.connect(_new_draft(live))) as copy:
+            _fill(backup, copy, live)
+            with translated(live), copy:
+                for path in filter(None, (backup, spare)):
+                    begin_backup(copy, path, now)
+                    end_backup(copy, path, made=True)
+            yield copy
+    finally:
+        remove_draft(live)
+
+
+def _fill(backup: Path, copy: sqlite3.Connection, live: Path) -> None:
     """Fill `copy` with the backup, checked and in the current format."""
     try:
         with closing(sqlite3.connect(f"{backup.as_uri()}?mode=ro", uri=True)) as source:
@@ -196,7 +193,7 @@ def _stage(backup: Path, copy: Connection, live: Path) -> None:
         ) from None
 
 
-def _swap(db: Database, copy: Connection, spare: Path | None, now: datetime) -> None:
+def _swap(db: SqliteDatabase, copy: sqlite3.Connection, spare: Path | None, now: datetime) -> None:
     """Copying into the store takes its write lock at the first step, and commits at the last.
 
     The store is saved as `spare` between two steps, so that no write can fall between the two.
@@ -221,7 +218,7 @@ def _swap(db: Database, copy: Connection, spare: Path | None, now: datetime) -> 
         copy.backup(connection, pages=_PAGES_A_STEP, progress=after_step, sleep=POLL)
 
 
-def _replace_damaged(live: Path, copy: Connection, spare: Path, now: datetime) -> None:
+def _replace_damaged(live: Path, copy: sqlite3.Connection, spare: Path, now: datetime) -> None:
     """A store that can be neither copied nor written to has its files set aside as they are."""
     with closing(sqlite3.connect(":memory:")) as nothing:
         migrate(nothing, live)
@@ -232,10 +229,12 @@ def _replace_damaged(live: Path, copy: Connection, spare: Path, now: datetime) -
     draft_of(live).replace(live)
 
 
-def _carry_over(live: Connection, copy: Connection, now: datetime) -> None:
+def _carry_over(live: Connection, copy: sqlite3.Connection, now: datetime) -> None:
     """Counters only rise, so that no process takes what it has cached for the restored store."""
     with copy:
-        for name, seq in live.execute("SELECT name, seq FROM sqlite_sequence"):
+        copying.raise_counters(copy, copying.counters(live))
+        if on_sqlite(live) and (seq := outbox.state(live).last_ticket):
+            name = "vector_outbox"
             update = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1"
             if not copy.execute(update, (name, seq)).rowcount:
                 copy.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (name, seq))

@@ -19,7 +19,7 @@ def was_skipped(connection: Connection, user: str, origin: str) -> bool:
 
 
 def skip(connection: Connection, user: str, skipped: Iterable[str]) -> None:
-    sql = "INSERT OR IGNORE INTO capture_skips VALUES (?, ?)"
+    sql = "INSERT INTO capture_skips VALUES (?, ?) ON CONFLICT DO NOTHING"
     connection.executemany(sql, ((user, _digest(origin)) for origin in skipped))
 
 

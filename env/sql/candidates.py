@@ -3,14 +3,21 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import either
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_fields, to_micros, where
 
 # CROSS JOIN fixes the order: left alone, SQLite walks the user's whole index instead.
-_LISTED = "(SELECT value AS listed FROM json_each(?)) CROSS JOIN memories ON memories.n = listed"
+_LISTED = either(
+    "(SELECT value AS listed FROM json_each(?)) CROSS JOIN memories ON memories.n = listed",
+    "unnest(CAST(@? AS bigint[])) listed, "
+    "LATERAL (SELECT * FROM memories WHERE n = listed OFFSET 0) memories",
+)
+_AS_JSON = either("json_group_array(n)", "coalesce(json_agg(n)::text, '[]')")
 _FEATURES = """n, session_id, seq, speaker, lower(coalesce(role, speaker)), created_at / 1e6,
     tier, length(content), substr(content, 1, 300)"""
 
@@ -39,14 +46,15 @@ def features(connection: Connection, filters: Filters, among: Iterable[int]) -> 
 
 def near(connection: Connection, user: str, turns: Sequence[Features], reach: int) -> set[int]:
     """The memories within `reach` turns of any of `turns`."""
-    query = """SELECT n FROM memories INDEXED BY memories_by_session
-        WHERE user_id = ? AND session_id = ? AND seq BETWEEN ? AND ? LIMIT 10"""
-    spans = [(t.session_id, t.seq - reach, t.seq + reach) for t in turns if t.seq is not None]
-    return {
-        row[0]
-        for session, first, last in spans
-        for row in connection.execute(query, (user, session, first, min(last, 2**63 - 1)))
-    }
+    spans = [
+        (user, turn.session_id, turn.seq - reach, min(turn.seq + reach, 2**63 - 1))
+        for turn in turns
+        if turn.seq is not None
+    ]
+    one = """SELECT n FROM (SELECT n FROM memories INDEXED BY memories_by_session
+        WHERE user_id = ? AND session_id = ? AND seq BETWEEN ? AND ? LIMIT 10) span"""
+    query = " UNION ALL ".join([one] * len(spans))
+    return {n for (n,) in connection.execute(query, list(chain(*spans)))} if spans else set()
 
 
 def during(
@@ -64,7 +72,7 @@ def passing(
     """The memories that the filters allow."""
     condition, values = where(filters)
     source, listed = ("memories", []) if among is None else (_LISTED, [json.dumps(list(among))])
-    query = f"SELECT json_group_array(n) FROM {source} WHERE {condition}"
+    query = f"SELECT {_AS_JSON} FROM {source} WHERE {condition}"
     return set(json.loads(connection.execute(query, [*listed, *values]).fetchone()[0]))
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import NO_LIMIT, inserted
 from rlm_memory.env.sql.rows import from_micros, to_micros
 from rlm_memory.home import user_hash
 from rlm_memory.memory import Change, Revision
@@ -18,7 +19,7 @@ def begin(
     connection: Connection, user: str, at: datetime, action: str, reason: str, batch: str | None
 ) -> int:
     sql = "INSERT INTO changes (user_id, at, action, reason, batch) VALUES (?, ?, ?, ?, ?)"
-    return connection.execute(sql, (user, to_micros(at), action, reason, batch)).lastrowid or 0
+    return inserted(connection, sql, (user, to_micros(at), action, reason, batch), "id") or 0
 
 
 def revision(connection: Connection, user: str) -> Revision:
@@ -48,14 +49,14 @@ def select(
     extra = "".join(f" AND {sql}" for sql, value in conditions.items() if value is not None)
     rows = connection.execute(
         "SELECT c.id, at, action, reason, batch, undone_by, "
-        f"(SELECT count(*) FROM ({_WRITTEN_BY.format('c.id')})) "
+        f"(SELECT count(*) FROM ({_WRITTEN_BY.format('c.id')}) w) "
         f"FROM changes c WHERE user_id = :user{extra} ORDER BY c.id DESC LIMIT :limit",
         {
             "user": user,
             "id": id,
             "batch": batch,
             "memory": memory_id,
-            "limit": -1 if limit is None else limit,
+            "limit": NO_LIMIT if limit is None else limit,
         },
     )
     return [Change(row[0], from_micros(row[1]), *row[2:]) for row in rows]
@@ -89,4 +90,8 @@ def written_by(connection: Connection, user: str, change_id: int) -> list[Writte
 def mark_undone(connection: Connection, change_id: int, by: int) -> None:
     connection.execute("UPDATE changes SET undone_by = ? WHERE id = ?", (by, change_id))
     # Undoing an undo puts the first change back in force.
-    connection.execute("UPDATE changes SET undone_by = NULL WHERE undone_by = ?", (change_id,))
+    connection.execute(
+        "UPDATE changes SET undone_by = NULL WHERE undone_by = ?1 "
+        "AND user_id = (SELECT user_id FROM changes WHERE id = ?1)",
+        (change_id,),
+    )

@@ -1,11 +1,13 @@
 """Finds what a purge covers, erases its rows from every table, and keeps it as a job until done."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rlm_memory.env.sql import keywords, memories, origins, outbox, projects, sessions
+from rlm_memory.env.sql import keywords, memories, origins, outbox, projects, sessions, shared_files
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.migrate import tables
 from rlm_memory.env.sql.rows import IN_LIST, to_json, to_micros
 from rlm_memory.env.sql.versions import ALL_VERSIONS
 from rlm_memory.home import user_hash
@@ -80,7 +82,7 @@ def ids_in(connection: Connection, user: str, scope: Scope) -> list[str]:
     condition, values = scope._replace(sessions=()).where(user)
     if scope.sessions:
         ever, own = Scope(scope.sessions).where(user)
-        condition += f" AND id IN (SELECT id FROM {ALL_VERSIONS} v WHERE {ever})"
+        condition += f" AND id IN (SELECT id FROM {ALL_VERSIONS} WHERE {ever})"
         values += own
     sql = f"SELECT id FROM memories WHERE {condition} ORDER BY created_at, n"
     return [id for (id,) in connection.execute(sql, values)]
@@ -144,11 +146,11 @@ def predecessors(connection: Connection, user: str, ids: Iterable[str]) -> list[
 
 
 def _reached(connection: Connection, user: str, ids: Iterable[str], kind: str) -> list[str]:
-    step = "SELECT from_id FROM {} CROSS JOIN links INDEXED BY links_by_target "
-    step += f"ON user_id = :user AND to_id = {{}} AND {kind}"
-    sql = f"""WITH RECURSIVE reached(id) AS (
-        {step.format("json_each(:ids)", "value")} UNION {step.format("reached", "reached.id")}
-    ) SELECT id FROM reached"""
+    step = "SELECT from_id FROM {}links INDEXED BY links_by_target "
+    step += f"WHERE user_id = :user AND {kind} AND to_id {{}}"
+    first = step.format("", IN_LIST.replace("?", ":ids"))
+    later = step.format("reached CROSS JOIN ", "= reached.id")
+    sql = f"WITH RECURSIVE reached(id) AS ({first} UNION {later}) SELECT id FROM reached"
     return [id for (id,) in connection.execute(sql, {"user": user, "ids": to_json(list(ids))})]
 
 
@@ -219,18 +221,24 @@ def erase_memories(connection: Connection, user: str, ids: Sequence[str]) -> Non
 
 def erase_title(connection: Connection, user: str, session_id: str) -> None:
     """Imports copy a conversation's title into the metadata of its turns, so it goes there too."""
-    own = "user_id = :user AND session_id = :id"
-    title = f"(SELECT title FROM sessions WHERE {own})"
-    for table in ("memories", "versions"):
-        connection.execute(
-            f"UPDATE {table} SET metadata = json_remove(metadata, '$.title') WHERE user_id = :user "
-            f"AND id IN (SELECT id FROM memories WHERE {own}) "
-            f"AND json_extract(metadata, '$.title') = {title}",
-            {"user": user, "id": session_id},
+    own = "user_id = ?1 AND session_id = ?2"
+    saved = connection.execute(f"SELECT title FROM sessions WHERE {own}", (user, session_id))
+    title = (saved.fetchone() or [None])[0]
+    for table in ("memories", "versions") if title is not None else ():
+        sql = f"""SELECT id, version, metadata FROM {table} WHERE user_id = ?1
+            AND id IN (SELECT id FROM memories WHERE {own}) AND instr(metadata, '"title":')"""
+        rows = [
+            (*row[:2], json.loads(row[2])) for row in connection.execute(sql, (user, session_id))
+        ]
+        connection.executemany(
+            f"UPDATE {table} SET metadata = ? WHERE user_id = ? AND id = ? AND version = ?",
+            [
+                (to_json(metadata), user, id, version)
+                for id, version, metadata in rows
+                if metadata.pop("title", None) == title
+            ],
         )
-    connection.execute(
-        f"UPDATE sessions SET title = NULL WHERE {own}", {"user": user, "id": session_id}
-    )
+    connection.execute(f"UPDATE sessions SET title = NULL WHERE {own}", (user, session_id))
     origins.bar(connection, user, origins.title_origin(session_id))
 
 
@@ -246,8 +254,8 @@ def erase_sessions(connection: Connection, user: str, ids: Sequence[str]) -> Non
 
 def erase_from_log(connection: Connection, user: str, name: str) -> None:
     sql = (
-        "UPDATE changes SET reason = iif(instr(reason, ?2), '', reason), batch = nullif(batch, ?2) "
-        "WHERE user_id = ?1 AND (instr(reason, ?2) OR batch = ?2)"
+        "UPDATE changes SET reason = CASE WHEN instr(reason, ?2) THEN '' ELSE reason END, "
+        "batch = nullif(batch, ?2) WHERE user_id = ?1 AND (instr(reason, ?2) OR batch = ?2)"
     )
     connection.execute(sql, (user, name))
 
@@ -262,11 +270,7 @@ def erase_scope(connection: Connection, user: str, scope: Scope) -> None:
 
 def _tables_with(connection: Connection, *columns: str) -> Iterator[str]:
     """Found by their columns, so that a new table cannot be left out of a purge."""
-    sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%'"
-    for (table,) in connection.execute(sql).fetchall():
-        names = connection.execute("SELECT name FROM pragma_table_info(?)", (table,))
-        if set(columns) <= {name for (name,) in names}:
-            yield table
+    return (table for table, names in tables(connection).items() if set(columns) <= set(names))
 
 
 # The job
@@ -275,7 +279,8 @@ def _tables_with(connection: Connection, *columns: str) -> Iterator[str]:
 def record_purge(connection: Connection, user: str, now: datetime) -> None:
     """Clear the indexes of what was erased, and count the purge so that caches are dropped."""
     keywords.optimize(connection)
-    outbox.request_rewrite(connection)
+    outbox.purge(connection, user)
+    shared_files.erase(connection, user_hash(user), shared_files.TRAJECTORIES)
     connection.execute(
         "INSERT INTO purges VALUES (?, 1, ?) "
         "ON CONFLICT (owner) DO UPDATE SET count = purges.count + 1, at = excluded.at",

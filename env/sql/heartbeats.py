@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from rlm_memory.env.sql import projects
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import GREATEST
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, from_micros, to_memory, to_micros
 
 _RECENT = 2000
 _IN_PROJECT = f"(?2 IS NULL OR coalesce(project, '') {IN_LIST.replace('?', '?2')})"
 _SPOKEN = (
-    "status = 'current' AND trusted AND type != 'tool_result' "
+    "status = 'current' AND trusted != 0 AND type != 'tool_result' "
     "AND (seq IS NOT NULL OR type = 'episode')"
 )
 
@@ -29,7 +30,8 @@ class Heartbeat(NamedTuple):
 
 def save(connection: Connection, user: str, heartbeat: Heartbeat) -> None:
     row = (user, *heartbeat[:2], to_micros(heartbeat.seen_at), *heartbeat[3:])
-    connection.execute("INSERT OR REPLACE INTO pulses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    remove(connection, user, heartbeat.session_id)
+    connection.execute("INSERT INTO pulses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def remove(connection: Connection, user: str, id: str) -> None:
@@ -39,9 +41,9 @@ def remove(connection: Connection, user: str, id: str) -> None:
 def select(connection: Connection, user: str, id: str | None = None) -> list[Heartbeat]:
     """Most recently seen first. A stored turn is a sign of life too."""
     rows = connection.execute(
-        """SELECT session_id, project, max(seen_at, coalesce((
+        f"""SELECT session_id, project, {GREATEST}(seen_at, coalesce((
             SELECT recorded_at FROM memories m WHERE m.user_id = p.user_id
-            AND m.session_id = p.session_id ORDER BY seq DESC LIMIT 1
+            AND m.session_id = p.session_id ORDER BY seq DESC NULLS LAST LIMIT 1
         ), 0)) AS seen, named, process, guessed
         FROM pulses p WHERE user_id = ?1 AND (?2 IS NULL OR session_id = ?2) ORDER BY seen DESC""",
         (user, id),
@@ -53,7 +55,7 @@ def last_closed(connection: Connection, user: str, project: str | None) -> str |
     """The session that ended or died last."""
     row = connection.execute(
         "SELECT session_id FROM sessions WHERE user_id = ?1 AND status IN ('ended', 'died') "
-        f"AND {_IN_PROJECT} ORDER BY ended_at DESC, rowid DESC",
+        f"AND {_IN_PROJECT} ORDER BY ended_at DESC NULLS LAST, rowid DESC",
         (user, projects.names_as_list(connection, user, project)),
     ).fetchone()
     return str(row[0]) if row else None
@@ -73,7 +75,7 @@ def last_spoken(
         f"""SELECT session_id FROM sessions s WHERE user_id = ?1 AND {{}} AND EXISTS (
             SELECT 1 FROM memories m INDEXED BY memories_by_session WHERE m.user_id = ?1
             AND m.session_id = s.session_id AND {_SPOKEN}
-        ) ORDER BY coalesce(ended_at, started_at) DESC""",
+        ) ORDER BY coalesce(ended_at, started_at) DESC NULLS LAST""",
     )
     values = (user, projects.names_as_list(connection, user, project))
     rows = (row for sql in queries for row in connection.execute(sql.format(_IN_PROJECT), values))
@@ -83,14 +85,15 @@ def last_spoken(
 def want(connection: Connection, user: str, id: str, wanted: bool = True) -> None:
     """Note whether a session's turns wait for extraction."""
     connection.execute(
-        "INSERT INTO extractions VALUES (?1, ?2, 0, ?3) ON CONFLICT DO UPDATE SET wanted = ?3",
+        "INSERT INTO extractions VALUES (?1, ?2, 0, ?3) "
+        "ON CONFLICT (user_id, session_id) DO UPDATE SET wanted = ?3",
         (user, id, wanted),
     )
 
 
 def wanted(connection: Connection, user: str) -> list[str]:
     """The sessions that wait for extraction and have turns left to read."""
-    sql = f"""SELECT session_id FROM extractions e WHERE user_id = ? AND wanted AND EXISTS (
+    sql = f"""SELECT session_id FROM extractions e WHERE user_id = ? AND wanted != 0 AND EXISTS (
         SELECT 1 FROM memories m INDEXED BY memories_by_session WHERE m.user_id = e.user_id
         AND m.session_id = e.session_id AND m.n > e.n AND {_SPOKEN})"""
     return [id for (id,) in connection.execute(sql, (user,))]
@@ -120,6 +123,7 @@ def unread_turns(connection: Connection, user: str, id: str) -> list[Stored]:
 
 def mark_read(connection: Connection, user: str, id: str, n: int) -> None:
     connection.execute(
-        "INSERT INTO extractions VALUES (?1, ?2, ?3, 1) ON CONFLICT DO UPDATE SET n = max(n, ?3)",
+        "INSERT INTO extractions VALUES (?1, ?2, ?3, 1) "
+        f"ON CONFLICT (user_id, session_id) DO UPDATE SET n = {GREATEST}(extractions.n, ?3)",
         (user, id, n),
     )

@@ -17,13 +17,15 @@ class PastImport(NamedTuple):
 
 
 def unfinished(connection: Connection, user: str, inputs: str) -> str | None:
-    sql = "SELECT id FROM imports WHERE user_id = ? AND inputs = ? AND NOT finished"
+    sql = "SELECT id FROM imports WHERE user_id = ? AND inputs = ? AND finished = 0"
     row = connection.execute(sql, (user, inputs)).fetchone()
     return str(row[0]) if row else None
 
 
 def begin(connection: Connection, user: str, id: str, inputs: str) -> None:
-    connection.execute("INSERT OR IGNORE INTO imports VALUES (?, ?, ?, 0)", (user, id, inputs))
+    connection.execute(
+        "INSERT INTO imports VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING", (user, id, inputs)
+    )
 
 
 def finish(connection: Connection, user: str, id: str) -> None:
@@ -33,9 +35,10 @@ def finish(connection: Connection, user: str, id: str) -> None:
 def history(connection: Connection, user: str) -> list[PastImport]:
     """Those that changed something, newest first."""
     rows = connection.execute(
-        "SELECT i.id, min(at), max(reason), finished, min(undone_by IS NOT NULL) FROM changes c "
+        "SELECT i.id, min(at), max(reason), finished, count(undone_by) = count(*) "
+        "FROM changes c "
         "JOIN imports i ON i.user_id = c.user_id AND i.id = c.batch WHERE c.user_id = ? "
-        "GROUP BY i.id ORDER BY max(c.id) DESC",
+        "GROUP BY i.id, finished ORDER BY max(c.id) DESC",
         (user,),
     )
     return [PastImport(id, from_micros(at), p, bool(f), bool(u)) for id, at, p, f, u in rows]
@@ -59,12 +62,14 @@ def drop_emptied_sessions(connection: Connection, user: str, batch: str) -> None
 
 
 def folders(connection: Connection, user: str) -> list[str]:
-    sql = "SELECT path FROM watched_folders WHERE user_id = ?"
+    sql = "SELECT path FROM watched_folders WHERE user_id = ? ORDER BY path"
     return [path for (path,) in connection.execute(sql, (user,))]
 
 
 def add_folder(connection: Connection, user: str, path: str) -> None:
-    connection.execute("INSERT OR IGNORE INTO watched_folders VALUES (?, ?)", (user, path))
+    connection.execute(
+        "INSERT INTO watched_folders VALUES (?, ?) ON CONFLICT DO NOTHING", (user, path)
+    )
 
 
 def remove_folder(connection: Connection, user: str, path: str) -> bool:
@@ -92,7 +97,11 @@ def present_in(connection: Connection, user: str, path: str) -> set[str]:
 
 
 def mark(connection: Connection, user: str, path: str, ids: Iterable[str], state: str) -> None:
-    sql = "INSERT OR REPLACE INTO watched_entries VALUES (?, ?, ?, ?, NULL, NULL)"
+    sql = (
+        "INSERT INTO watched_entries VALUES (?, ?, ?, ?, NULL, NULL) "
+        "ON CONFLICT (user_id, path, memory_id) "
+        "DO UPDATE SET state = excluded.state, version = NULL, successor = NULL"
+    )
     connection.executemany(sql, [(user, path, id, state) for id in ids])
 
 

@@ -1,4 +1,4 @@
-"""The keyword index: FTS5 as a store of postings.
+"""The keyword index: postings, kept in FTS5 on SQLite and in a table of our own on PostgreSQL.
 
 FTS5's own `bm25()` draws its statistics from the whole table, so one user's memories would move
 another's ranking. Each term therefore carries its owner as a prefix, and scoring happens outside.
@@ -13,7 +13,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from rlm_memory.env.sql import postings
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import either, on_sqlite
 from rlm_memory.env.terms import spell
 from rlm_memory.home import user_hash
 
@@ -56,26 +58,32 @@ def entry(memory: Indexed) -> tuple[int, str]:
 
 def add(connection: Connection, memories: Sequence[Indexed]) -> None:
     entries = [entry(memory) for memory in memories]
-    # FTS5 writes out a segment whenever a rowid is lower than the one before.
-    connection.executemany("INSERT INTO keywords (rowid, terms) VALUES (?, ?)", sorted(entries))
+    if on_sqlite(connection):
+        # FTS5 writes out a segment whenever a rowid is lower than the one before.
+        connection.executemany("INSERT INTO keywords (rowid, terms) VALUES (?, ?)", sorted(entries))
+    else:
+        postings.add(connection, entries)
     totals, spoken = _tally(memories, entries)
     connection.executemany(
         """INSERT INTO keyword_totals VALUES (?3, ?1, ?2)
-        ON CONFLICT DO UPDATE SET memories = memories + ?1, terms = terms + ?2""",
+        ON CONFLICT (user_id) DO UPDATE
+        SET memories = keyword_totals.memories + ?1, terms = keyword_totals.terms + ?2""",
         totals,
     )
     connection.executemany(
         """INSERT INTO speakers VALUES (?2, ?3, ?1)
-        ON CONFLICT DO UPDATE SET memories = memories + ?1""",
+        ON CONFLICT (user_id, speaker) DO UPDATE SET memories = speakers.memories + ?1""",
         spoken,
     )
 
 
 def remove(connection: Connection, memories: Sequence[Indexed]) -> None:
     entries = [entry(memory) for memory in memories]
-    connection.executemany(
-        "INSERT INTO keywords (keywords, rowid, terms) VALUES ('delete', ?, ?)", sorted(entries)
-    )
+    if on_sqlite(connection):
+        sql = "INSERT INTO keywords (keywords, rowid, terms) VALUES ('delete', ?, ?)"
+        connection.executemany(sql, sorted(entries))
+    else:
+        postings.remove(connection, entries)
     totals, spoken = _tally(memories, entries)
     connection.executemany(
         "UPDATE keyword_totals SET memories = memories - ?, terms = terms - ? WHERE user_id = ?",
@@ -104,14 +112,16 @@ def _tally(
 
 
 def clear(connection: Connection) -> None:
-    connection.execute("INSERT INTO keywords (keywords) VALUES ('delete-all')")
+    emptied = "INSERT INTO keywords (keywords) VALUES ('delete-all')"
+    connection.execute(either(emptied, "DELETE FROM postings"))
     connection.execute("DELETE FROM keyword_totals")
     connection.execute("DELETE FROM speakers")
 
 
 def optimize(connection: Connection) -> None:
     """Merge the index into one segment, which drops the terms of deleted texts."""
-    connection.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
+    if on_sqlite(connection):
+        connection.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
 
 
 def totals(connection: Connection, user: str) -> Totals:
@@ -124,15 +134,21 @@ def speakers(connection: Connection, user: str) -> list[str]:
     return [row[0] for row in rows]
 
 
-def occurrences(connection: Connection, user: str, term: str) -> list[int]:
-    """A rowid for each time that `term` occurs, in order. One JSON row is quicker than many."""
+def occurrences(connection: Connection, user: str, terms: Sequence[str]) -> list[list[int]]:
+    """For each term, a rowid for each time that it occurs, in order."""
+    owned = [owner_of(user) + term for term in terms]
+    if not on_sqlite(connection):
+        return postings.read(connection, owned)
+    # One JSON row is quicker than many rows.
     query = "SELECT json_group_array(doc) FROM keyword_occurrences WHERE term = ?"
-    found: list[int] = json.loads(connection.execute(query, (owner_of(user) + term,)).fetchone()[0])
-    return found
+    return [json.loads(connection.execute(query, (term,)).fetchone()[0]) for term in owned]
 
 
 def holding_all(connection: Connection, user: str, terms: Sequence[str]) -> Iterator[int]:
     """The memories that hold every one of `terms`, newest first."""
+    if not on_sqlite(connection):
+        common = set.intersection(*map(set, occurrences(connection, user, terms)))
+        return (rowid >> LENGTH_BITS for rowid in sorted(common, reverse=True))
     match = " AND ".join(f'"{owner_of(user)}{term}"' for term in terms)
     query = "SELECT rowid FROM keywords WHERE keywords MATCH ? ORDER BY rowid DESC"
     return (row[0] >> LENGTH_BITS for row in connection.execute(query, (match,)))
@@ -167,7 +183,9 @@ def check(connection: Connection) -> list[str]:
                 expected[term] += rowid
     try:
         query = "SELECT term, sum(doc) FROM keyword_occurrences GROUP BY term"
-        found = dict(connection.execute(query))
+        found = (
+            dict(connection.execute(query)) if on_sqlite(connection) else postings.sums(connection)
+        )
     except sqlite3.DatabaseError as error:
         return [f"the keyword index cannot be read: {error}"]
     problems = []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rlm_memory.env.sql import projects
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import GREATEST, NO_LIMIT
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, from_micros, to_json, to_memory, to_micros
 from rlm_memory.memory import Link, Memory
@@ -14,7 +15,7 @@ from rlm_memory.memory import Link, Memory
 _IS_NOTE = "type NOT IN ('episode', 'tool_result') AND seq IS NULL AND status = 'current'"
 NOTES = f"memories INDEXED BY notes_by_type WHERE user_id = ? AND {_IS_NOTE}"
 
-_USED = "max(recorded_at, coalesce(last_accessed, recorded_at))"
+_USED = f"{GREATEST}(recorded_at, coalesce(last_accessed, recorded_at))"
 _WRITTEN_BY = """SELECT id FROM memories INDEXED BY memories_by_change
     WHERE user_id = :user AND change_id IN ({0}) UNION
     SELECT id FROM versions INDEXED BY versions_by_change
@@ -28,7 +29,7 @@ def select(
     *,
     project: str | None = None,
     general: bool = True,
-    limit: int = -1,
+    limit: int = NO_LIMIT,
     by_importance: bool = False,
     between: tuple[datetime, datetime] | None = None,
 ) -> list[Memory]:
@@ -41,7 +42,7 @@ def select(
         f"""SELECT {COLUMNS} FROM memories WHERE n IN (
             SELECT n FROM {NOTES} AND type {IN_LIST} AND created_at BETWEEN ? AND ?
             AND (? IS NULL OR coalesce(project, ?) {IN_LIST}) ORDER BY {order} LIMIT ?
-        ) AND trusted ORDER BY {order}""",
+        ) AND trusted != 0 ORDER BY {order}""",
         (user, to_json(list(types)), start, end, project, unset, names, limit),
     )
     return list(map(to_memory, rows))
@@ -55,22 +56,29 @@ def pinned(connection: Connection, user: str, limit: int) -> list[Memory]:
 
 
 def types(connection: Connection, user: str) -> list[str]:
-    return [kind for (kind,) in connection.execute(f"SELECT DISTINCT type FROM {NOTES}", (user,))]
+    sql = f"SELECT DISTINCT type FROM {NOTES} ORDER BY type"
+    return [kind for (kind,) in connection.execute(sql, (user,))]
 
 
 def triggers(connection: Connection, user: str) -> list[tuple[str, str]]:
     """The id of each memory that has triggers, with each of them."""
-    return connection.execute(
-        """SELECT m.id, t.value FROM memories m INDEXED BY memories_with_triggers,
-        json_each(metadata, '$.triggers') t WHERE user_id = ? AND instr(metadata, '"triggers":')
-        AND status = 'current' AND t.type = 'text'""",
+    rows = connection.execute(
+        """SELECT id, metadata FROM memories INDEXED BY memories_with_triggers
+        WHERE user_id = ? AND instr(metadata, '"triggers":') AND status = 'current' ORDER BY n""",
         (user,),
-    ).fetchall()
+    )
+    found = ((id, json.loads(metadata).get("triggers")) for id, metadata in rows)
+    return [
+        (id, trigger)
+        for id, given in found
+        for trigger in (given if isinstance(given, list) else [given])
+        if isinstance(trigger, str)
+    ]
 
 
 def ids(connection: Connection, user: str, tag: str | None = None) -> list[str]:
     """Of the trusted notes, or of those with `tag`."""
-    sql = f"SELECT id FROM {NOTES} AND trusted AND instr(tags, ?)"
+    sql = f"SELECT id FROM {NOTES} AND trusted != 0 AND instr(tags, ?)"
     return [id for (id,) in connection.execute(sql, (user, to_json(tag) if tag else "["))]
 
 
@@ -120,7 +128,8 @@ def marks(connection: Connection, user: str) -> dict[str, Mark]:
 
 
 def set_mark(connection: Connection, user: str, step: str, mark: Mark) -> None:
-    sql = "INSERT OR REPLACE INTO upkeep_marks VALUES (?, ?, ?, ?)"
+    sql = "INSERT INTO upkeep_marks VALUES (?, ?, ?, ?) ON CONFLICT (user_id, step) "
+    sql += "DO UPDATE SET at = excluded.at, change_id = excluded.change_id"
     connection.execute(sql, (user, step, to_micros(mark.at), mark.change))
 
 
@@ -131,7 +140,7 @@ def notes_written_since(
 
     They come in the order in which they happened.
     """
-    order = "AND trusted ORDER BY valid_from, n"
+    order = "AND trusted != 0 ORDER BY valid_from, n"
     if not change:
         return [id for (id,) in connection.execute(f"SELECT id FROM {NOTES} {order}", (user,))]
     later = (
@@ -153,7 +162,8 @@ def user_turns_after(
     rows = connection.execute(
         f"""SELECT {COLUMNS}, n, change_id FROM memories
         WHERE user_id = ? AND change_id >= ? AND (change_id, n) > (?, ?) AND status = 'current'
-        AND trusted AND type = 'episode' AND coalesce(role, lower(speaker)) IN ('user', 'human')
+        AND trusted != 0 AND type = 'episode'
+        AND coalesce(role, lower(speaker)) IN ('user', 'human')
         ORDER BY change_id, n LIMIT ?""",
         (user, position[0], *position, limit),
     )
@@ -167,7 +177,8 @@ def number(connection: Connection, user: str, id: str) -> int:
 
 def overruled(connection: Connection, user: str, action: str) -> set[str]:
     """The memories on which `action` was undone."""
-    undone = "SELECT id FROM changes WHERE user_id = :user AND action = :action AND undone_by"
+    undone = "SELECT id FROM changes WHERE user_id = :user AND action = :action "
+    undone += "AND undone_by IS NOT NULL"
     rows = connection.execute(_WRITTEN_BY.format(undone), {"user": user, "action": action})
     return {id for (id,) in rows}
 
@@ -190,7 +201,8 @@ def ever_linked(connection: Connection, user: str, one: str, other: str) -> bool
 
 
 def restate(connection: Connection, user: str, id: str, at: datetime) -> None:
-    sql = "INSERT OR REPLACE INTO restatements VALUES (?, ?, ?, (SELECT max(n) FROM memories))"
+    sql = "INSERT INTO restatements VALUES (?, ?, ?, (SELECT max(n) FROM memories)) "
+    sql += "ON CONFLICT (user_id, memory_id) DO UPDATE SET at = excluded.at, n = excluded.n"
     connection.execute(sql, (user, id, to_micros(at)))
 
 
@@ -224,7 +236,7 @@ def add_topics(connection: Connection, user: str, notes: Iterable[tuple[int, Mem
     """Each of `notes` is a topic, a note on it, and that note's number."""
     # Adding the number keeps in order the notes of one batch, which share their time.
     rows = [(topic, to_micros(note.valid_from) + n, note.id) for topic, note, n in notes]
-    sql = "INSERT OR IGNORE INTO note_topics VALUES (?, ?, ?, ?)"
+    sql = "INSERT INTO note_topics VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
     connection.executemany(sql, ((user, *row) for row in sorted(rows)))
 
 
@@ -239,7 +251,7 @@ def on_topic(connection: Connection, user: str, topic: int, limit: int) -> list[
 
 
 def enqueue(connection: Connection, user: str, step: str, ids: Iterable[str]) -> None:
-    sql = "INSERT OR IGNORE INTO upkeep_queue VALUES (?, ?, ?)"
+    sql = "INSERT INTO upkeep_queue VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     connection.executemany(sql, ((user, step, id) for id in ids))
 
 
@@ -263,7 +275,8 @@ def for_tiering(connection: Connection, user: str, now: datetime) -> Iterator[Ti
     rows = connection.execute(
         f"""SELECT m.id, version, type, tier, pool, project, source, tags, importance, pinned,
             {_USED},
-            (? - max({_USED}, iif(action IN ('update', 'restore', 'undo'), updated_at, 0))) / 864e8,
+            (? - {GREATEST}({_USED}, CASE WHEN action IN ('update', 'restore', 'undo')
+                THEN updated_at ELSE 0 END)) / CAST(864e8 AS REAL),
             n
         FROM memories m NOT INDEXED LEFT JOIN changes c ON c.id = change_id
         WHERE m.user_id = ? AND status = 'current'

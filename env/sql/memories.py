@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import NO_LIMIT, inserted
 from rlm_memory.env.sql.keywords import Indexed
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_memory, to_micros, to_row, where
 from rlm_memory.memory import FIELDS, Memory
@@ -56,7 +57,7 @@ def select(
     narrow = filters.choices.keys() & {"id", "key", "session_id"}
     sql = f"SELECT {COLUMNS} FROM memories WHERE {condition} "
     sql += f"ORDER BY {'+' * bool(narrow)}{ORDERS[order]} LIMIT ?"
-    return map(to_memory, connection.execute(sql, (*values, -1 if limit is None else limit)))
+    return map(to_memory, connection.execute(sql, (*values, NO_LIMIT if limit is None else limit)))
 
 
 def count(connection: Connection, filters: Filters) -> int:
@@ -75,8 +76,7 @@ def insert(
     connection: Connection, memory: Memory, change_id: int, fingerprint: int | None
 ) -> int | None:
     """The new row's number, or None if the id is taken."""
-    cursor = connection.execute(_INSERT, (*to_row(memory), change_id, fingerprint))
-    return cursor.lastrowid if cursor.rowcount else None
+    return inserted(connection, _INSERT, (*to_row(memory), change_id, fingerprint), "n")
 
 
 def overwrite(

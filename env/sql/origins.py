@@ -16,7 +16,7 @@ def holder(connection: Connection, user: str, origin: str) -> str | None:
 
 
 def claim(connection: Connection, user: str, origin: str, id: str, change_id: int) -> None:
-    sql = "INSERT OR IGNORE INTO origins VALUES (?, ?, ?, ?)"
+    sql = "INSERT INTO origins VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
     connection.execute(sql, (user, _digest(origin), id, change_id))
 
 

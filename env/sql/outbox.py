@@ -1,11 +1,18 @@
-"""The way from a write to LanceDB: waiting, then staged with its vectors, then flushed."""
+"""The way from a write to the vector index: waiting, then staged with its vectors, then flushed.
+
+SQLite has one queue and one state for the whole store, and a `user` of None stands for that. On
+PostgreSQL each user has their own, so that no user's writes hold up another's.
+"""
 
 import json
+import os
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rlm_memory.env.sql import vectors as pgvector
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import either, on_sqlite
 from rlm_memory.env.sql.keywords import Indexed, owner_of
 from rlm_memory.env.sql.rows import IN_LIST
 
@@ -34,34 +41,45 @@ class Staged(NamedTuple):
 
 
 def stamp(content: str) -> int:
-    """Tells whether a row in LanceDB was made from this text."""
+    """Tells whether a row in the index was made from this text."""
     return zlib.crc32(content.encode(errors="replace"))
 
 
-def state(connection: Connection) -> State:
-    query = """SELECT model, dimensions, token, revision, rewrite,
-        (SELECT seq FROM sqlite_sequence WHERE name = 'vector_outbox') FROM vector_state"""
-    return State(*connection.execute(query).fetchone())
+def state(connection: Connection, user: str | None = None) -> State:
+    if on_sqlite(connection):
+        query = """SELECT model, dimensions, token, revision, rewrite,
+            (SELECT seq FROM sqlite_sequence WHERE name = 'vector_outbox') FROM vector_state"""
+        return State(*connection.execute(query).fetchone())
+    query = """SELECT model, dimensions, coalesce(token, ''), coalesce(revision, 0), 0,
+        (SELECT max(ticket) FROM vector_outbox WHERE owner = ?1)
+        FROM vector_state LEFT JOIN vector_owners ON owner = ?1"""
+    return State(*connection.execute(query, (owner_of(user or ""),)).fetchone())
 
 
 def claim(connection: Connection, model: str, dimensions: int) -> None:
     """Make `model` the store's, and queue every memory for it."""
     before = state(connection)
-    if (before.model, before.dimensions) == (model, dimensions):
-        return
-    connection.execute(
-        "UPDATE vector_state SET model = ?, dimensions = ?, token = '', revision = random()",
-        (model, dimensions),
-    )
-    if before.model:
-        connection.execute("DELETE FROM vector_outbox")
-        rows = connection.execute("SELECT n, user_id FROM memories WHERE status = 'current'")
-        enqueue(connection, ((n, owner_of(user), None) for n, user in rows))
+    if (before.model, before.dimensions) != (model, dimensions):
+        connection.execute("UPDATE vector_state SET model = ?, dimensions = ?", (model, dimensions))
+        if before.model:
+            start_over(connection)
+
+
+def start_over(connection: Connection) -> None:
+    """Give up every vector, and queue every current memory."""
+    if on_sqlite(connection):
+        connection.execute("UPDATE vector_state SET token = '', revision = random()")
+    else:
+        connection.execute("DELETE FROM vectors")
+        connection.execute("DELETE FROM vector_owners")
+    connection.execute("DELETE FROM vector_outbox")
+    rows = connection.execute("SELECT n, user_id FROM memories WHERE status = 'current'")
+    enqueue(connection, ((n, owner_of(user), None) for n, user in rows))
 
 
 def enqueue(connection: Connection, rows: Iterable[tuple[int, str, bytes | None]]) -> None:
     """Queue `(n, owner, vectors)`, unless a write has queued that memory already."""
-    query = "INSERT OR IGNORE INTO vector_outbox (n, owner, vectors) VALUES (?, ?, ?)"
+    query = "INSERT INTO vector_outbox (n, owner, vectors) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     connection.executemany(query, rows)
 
 
@@ -83,15 +101,17 @@ def waiting(connection: Connection, user: str, limit: int, characters: int) -> l
     return found
 
 
-def backlog(connection: Connection, after: int, limit: int, long: int) -> list[tuple[int, int]]:
-    """The ticket and length of each user's memories queued since ticket `after`, to embed in order.
+def backlog(
+    connection: Connection, user: str | None, after: int, limit: int, long: int
+) -> list[tuple[int, int]]:
+    """The ticket and length of the memories queued since ticket `after`, to embed in order.
 
     Searches most often want what people said, and said lately. A text over `long` characters would
     hold up all the rest.
     """
-    query = """SELECT ticket, coalesce(length(content), 0)
+    query = f"""SELECT ticket, coalesce(length(content), 0)
         FROM vector_outbox o LEFT JOIN memories m ON m.n = o.n WHERE ticket > ? AND vectors IS NULL
-        ORDER BY coalesce(length(content), 0) > ?,
+        {_only(user)} ORDER BY coalesce(length(content), 0) > ?,
             lower(coalesce(role, speaker, '')) IN ('assistant', 'ai', 'system', 'tool'),
             created_at DESC, ticket DESC LIMIT ?"""
     return [(row[0], row[1]) for row in connection.execute(query, (after, long, limit))]
@@ -115,13 +135,17 @@ def count_waiting(connection: Connection) -> int:
     return int(connection.execute(query).fetchone()[0])
 
 
-def count_staged(connection: Connection) -> int:
-    query = "SELECT count(*) FROM vector_outbox WHERE vectors IS NOT NULL"
+def count_staged(connection: Connection, user: str | None) -> int:
+    query = f"SELECT count(*) FROM vector_outbox WHERE vectors IS NOT NULL {_only(user)}"
     return int(connection.execute(query).fetchone()[0])
 
 
 def stage(
-    connection: Connection, model: str, rows: Sequence[Waiting], vectors: Sequence[bytes]
+    connection: Connection,
+    user: str | None,
+    model: str,
+    rows: Sequence[Waiting],
+    vectors: Sequence[bytes],
 ) -> None:
     """Keep vectors, except for memories that have changed since, or if the model has."""
     if state(connection).model == model:
@@ -129,18 +153,25 @@ def stage(
             "UPDATE vector_outbox SET vectors = ? WHERE ticket = ? AND n = ?",
             [(blob, row.ticket, row.n) for row, blob in zip(rows, vectors, strict=True)],
         )
-        connection.execute("UPDATE vector_state SET revision = random()")
+        if on_sqlite(connection):
+            connection.execute("UPDATE vector_state SET revision = random()")
+        else:
+            connection.execute(
+                "INSERT INTO vector_owners VALUES (?, '', ?) "
+                "ON CONFLICT (owner) DO UPDATE SET revision = excluded.revision",
+                (owner_of(user or ""), int.from_bytes(os.urandom(7))),
+            )
 
 
-def staged(connection: Connection, limit: int) -> list[Staged]:
-    query = """SELECT ticket, o.n, owner, vectors, content
+def staged(connection: Connection, limit: int, user: str | None = None) -> list[Staged]:
+    query = f"""SELECT ticket, o.n, owner, vectors, content
         FROM vector_outbox o INDEXED BY vector_outbox_ready LEFT JOIN memories m ON m.n = o.n
-        WHERE vectors IS NOT NULL ORDER BY ticket LIMIT ?"""
+        WHERE vectors IS NOT NULL {_only(user)} ORDER BY ticket LIMIT ?"""
     return [Staged(*row) for row in connection.execute(query, (limit,))]
 
 
 def of_user(connection: Connection, user: str) -> dict[int, bytes | None]:
-    """The user's memories whose rows in LanceDB do not count, with any staged vectors."""
+    """The user's memories whose rows in the index do not count, with any staged vectors."""
     query = "SELECT n, vectors FROM vector_outbox WHERE owner = ?"
     return dict(connection.execute(query, (owner_of(user),)))
 
@@ -166,13 +197,20 @@ def record_writes(
     connection: Connection, removed: Sequence[Indexed], added: Sequence[Indexed]
 ) -> None:
     """Queue the removal of old vectors, which is an empty blob, and the making of new ones."""
-    for vectors, memories in (("x''", removed), ("NULL", added)):
-        connection.executemany(
-            f"INSERT OR REPLACE INTO vector_outbox (n, owner, vectors) VALUES (?, ?, {vectors})",
-            [(memory.n, owner_of(memory.user_id)) for memory in memories],
-        )
+    into = "INTO vector_outbox (n, owner, vectors) VALUES (?, ?, ?)"
+    anew = "ON CONFLICT (n) DO UPDATE SET ticket = excluded.ticket, vectors = excluded.vectors"
+    query = either(f"INSERT OR REPLACE {into}", f"INSERT {into} {anew}")
+    for vectors, memories in ((b"", removed), (None, added)):
+        connection.executemany(query, [(m.n, owner_of(m.user_id), vectors) for m in memories])
 
 
-def request_rewrite(connection: Connection) -> None:
-    """Note that the vector files hold purged rows until they are written afresh."""
-    connection.execute("UPDATE vector_state SET rewrite = rewrite + 1")
+def purge(connection: Connection, user: str) -> None:
+    """Drop the vectors of erased memories, or note that LanceDB's files still hold them."""
+    if on_sqlite(connection):
+        connection.execute("UPDATE vector_state SET rewrite = rewrite + 1")
+    else:
+        pgvector.drop_outdated(connection, owner_of(user))
+
+
+def _only(user: str | None) -> str:
+    return "" if user is None else f"AND owner = '{owner_of(user)}'"

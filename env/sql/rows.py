@@ -8,6 +8,7 @@ from typing import Any
 
 from rlm_memory.clock import EPOCH
 from rlm_memory.env.filters import Filters
+from rlm_memory.env.sql.dialect import either
 from rlm_memory.memory import FIELDS, TIMES, Memory, from_fields
 
 COLUMNS = ", ".join(FIELDS)
@@ -21,6 +22,19 @@ to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 """Matches a list of any length, passed as one JSON parameter."""
+
+
+# PostgreSQL's JSON refuses NUL too, so it becomes the pair that stands for it in text.
+_JSONB = r"replace({}, '\u0000', '\u0001\u0001')::jsonb"
+_HAS_TAG = either(
+    "EXISTS (SELECT 1 FROM json_each(memories.tags) WHERE value = ?)",
+    f"jsonb_exists({_JSONB.format('memories.tags')}, ?)",
+)
+_HAS_ENTRY = either(
+    "EXISTS (SELECT 1 FROM json_each(memories.metadata) e "
+    "WHERE e.key = ? AND e.value IS json_extract(?, '$'))",
+    f"{_JSONB.format('memories.metadata')} -> CAST(? AS text) = {_JSONB.format('?')}",
+)
 
 
 def to_micros(time: datetime) -> int:
@@ -65,11 +79,8 @@ def where(filters: Filters) -> tuple[str, list[Any]]:
         parts.append(_one_of(f"memories.{name}", values))
     if filters.without:
         parts.append((f"memories.id NOT {IN_LIST}", [to_json(list(filters.without))]))
-    for tag in filters.tags:
-        parts.append(("EXISTS (SELECT 1 FROM json_each(memories.tags) WHERE value = ?)", [tag]))
-    for key, value in filters.metadata.items():
-        entry = "json_each(memories.metadata) e WHERE e.key = ? AND e.value IS json_extract(?, '$')"
-        parts.append((f"EXISTS (SELECT 1 FROM {entry})", [key, to_json(value)]))
+    parts += [(_HAS_TAG, [tag]) for tag in filters.tags]
+    parts += [(_HAS_ENTRY, [key, to_json(value)]) for key, value in filters.metadata.items()]
     bounds = {
         "created_at >=": filters.since and to_micros(filters.since),
         "created_at <": filters.before and to_micros(filters.before),

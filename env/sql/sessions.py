@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import SAME_AS
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.sql.rows import COLUMNS, from_micros, to_json, to_memory, to_micros
 from rlm_memory.memory import Memory, Session
@@ -22,7 +23,7 @@ FROM (
     SELECT session_id, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
            max(project), min(created_at), max(created_at), count(*)
     FROM memories WHERE user_id = :user AND {0} AND status = 'current' GROUP BY session_id
-) GROUP BY session_id ORDER BY started, session_id
+) s GROUP BY session_id ORDER BY started NULLS FIRST, session_id
 """
 
 SESSION_FIELDS = ("parent_id", "title", "project", "status", "started_at", "ended_at", "metadata")
@@ -35,11 +36,12 @@ def save(connection: Connection, user: str, id: str, values: Mapping[str, Any]) 
         for v in values.values()
     ]
     names = "".join(f", {name}" for name in values)
-    changed = " OR ".join(f"{name} IS NOT excluded.{name}" for name in values)
+    changed = " OR ".join(f"NOT (sessions.{name} {SAME_AS} excluded.{name})" for name in values)
     assignments = ", ".join(f"{name} = excluded.{name}" for name in values)
     sql = (
         f"INSERT INTO sessions (user_id, session_id{names}) VALUES (?, ?{', ?' * len(values)}) "
-        f"ON CONFLICT DO {f'UPDATE SET {assignments} WHERE {changed}' if values else 'NOTHING'}"
+        "ON CONFLICT (user_id, session_id) "
+        f"DO {f'UPDATE SET {assignments} WHERE {changed}' if values else 'NOTHING'}"
     )
     return connection.execute(sql, (user, id, *stored)).rowcount > 0
 
@@ -112,7 +114,9 @@ def neighbours(
         column, position, group = "seq", memory.seq, "session_id = :session"
     else:
         column, position = "created_at", to_micros(memory.created_at)
-        group = "session_id IS :session AND (:session IS NOT NULL OR source IS :source)"
+        group = "session_id = :session"
+        if memory.session_id is None:
+            group = f"session_id IS NULL AND source {SAME_AS} :source"
     sql = (
         f"SELECT {COLUMNS} FROM memories WHERE user_id = :user AND {group} AND status = 'current' "
         f"AND ({column}, n) {sign} (:at, :n) ORDER BY {column} {order}, n {order} LIMIT :count"

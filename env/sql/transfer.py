@@ -9,7 +9,7 @@ from rlm_memory.env.sql.rows import COLUMNS, from_micros, to_memory
 from rlm_memory.env.sql.sessions import SESSION_FIELDS
 from rlm_memory.memory import Memory
 
-_KEPT = "(:forgotten OR m.status != 'forgotten')"
+_KEPT = "(:forgotten = 1 OR m.status != 'forgotten')"
 
 
 def all_memories(connection: Connection, user: str, forgotten: bool) -> Iterator[Memory]:
@@ -22,7 +22,7 @@ def current_by_place(connection: Connection, user: str) -> Iterator[Memory]:
     """By pool, and within it each session's turns together and in order."""
     sql = (
         f"SELECT {COLUMNS} FROM memories WHERE user_id = ? AND status = 'current' "
-        "ORDER BY pool, seq IS NOT NULL, session_id, seq, n"
+        "ORDER BY pool NULLS FIRST, seq IS NOT NULL, session_id NULLS FIRST, seq, n"
     )
     return map(to_memory, connection.execute(sql, (user,)))
 
@@ -32,7 +32,8 @@ def links_from(connection: Connection, user: str, id: str, forgotten: bool) -> l
     sql = (
         "SELECT kind, to_id FROM links l "
         "CROSS JOIN memories m ON m.user_id = :user AND m.id = to_id "
-        f"WHERE l.user_id = :user AND from_id = :id AND removed_by IS NULL AND {_KEPT}"
+        f"WHERE l.user_id = :user AND from_id = :id AND removed_by IS NULL AND {_KEPT} "
+        "ORDER BY kind, to_id"
     )
     rows = connection.execute(sql, {"user": user, "id": id, "forgotten": forgotten})
     return list(map(list, rows))
@@ -60,12 +61,13 @@ def unimplied_origins(connection: Connection, user: str, forgotten: bool) -> Ite
     They are those of duplicates, of earlier versions, and of what was forgotten or purged.
     """
     sql = (
-        "SELECT lower(hex(digest)), coalesce(holder, 'purged') FROM origins o "
+        "SELECT digest, coalesce(holder, 'purged') FROM origins o "
         "LEFT JOIN memories m ON m.user_id = o.user_id AND m.id = holder WHERE o.user_id = :user "
         f"AND (m.origin IS NULL OR NOT {_KEPT} OR holder IN "
         "(SELECT holder FROM origins WHERE user_id = :user GROUP BY holder HAVING count(*) > 1))"
     )
-    return map(list, connection.execute(sql, {"user": user, "forgotten": forgotten}))
+    rows = connection.execute(f"{sql} ORDER BY digest", {"user": user, "forgotten": forgotten})
+    return ([digest.hex(), holder] for digest, holder in rows)
 
 
 def unknown_origins(connection: Connection, user: str, holders: Mapping[bytes, str]) -> list[bytes]:
@@ -75,7 +77,8 @@ def unknown_origins(connection: Connection, user: str, holders: Mapping[bytes, s
 
 def claim_hashed(connection: Connection, user: str, digest: bytes, id: str, change_id: int) -> None:
     connection.execute(
-        "INSERT OR IGNORE INTO origins VALUES (?, ?, ?, ?)", (user, digest, id, change_id)
+        "INSERT INTO origins VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (user, digest, id, change_id),
     )
 
 
@@ -83,10 +86,12 @@ def settle_links(
     connection: Connection, user: str, batch: str, local_ids: Mapping[str, str]
 ) -> None:
     """Point a batch's links at memories that were here already, and drop those left dangling."""
-    own = "user_id = :user AND change_id IN (SELECT id FROM changes WHERE batch = :batch)"
+    own = "user_id = :user AND change_id IN "
+    own += "(SELECT id FROM changes WHERE user_id = :user AND batch = :batch)"
     connection.executemany(
-        "UPDATE OR IGNORE links INDEXED BY links_by_target SET to_id = :local "
-        f"WHERE to_id = :id AND {own}",
+        f"UPDATE links INDEXED BY links_by_target SET to_id = :local WHERE to_id = :id AND {own} "
+        "AND NOT EXISTS (SELECT 1 FROM links o WHERE o.user_id = :user "
+        "AND o.from_id = links.from_id AND o.kind = links.kind AND o.to_id = :local)",
         (
             {"user": user, "batch": batch, "id": id, "local": local}
             for id, local in local_ids.items()

@@ -3,12 +3,13 @@
 from datetime import datetime
 
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import GREATEST
 from rlm_memory.env.sql.rows import COLUMNS, to_memory, to_micros, to_row
 from rlm_memory.memory import FIELDS, Memory
 
 ALL_VERSIONS = (
     f"(SELECT {COLUMNS}, change_id FROM versions UNION ALL "
-    f"SELECT {COLUMNS}, change_id FROM memories)"
+    f"SELECT {COLUMNS}, change_id FROM memories) v"
 )
 
 
@@ -20,7 +21,7 @@ def archive(connection: Connection, memory: Memory, change_id: int) -> None:
 def end_validity(connection: Connection, user: str, id: str, time: datetime) -> None:
     """Say that no earlier version of a memory held past `time`."""
     connection.execute(
-        "UPDATE versions SET valid_to = max(valid_from, :time) "
+        f"UPDATE versions SET valid_to = {GREATEST}(valid_from, :time) "
         "WHERE user_id = :user AND id = :id AND (valid_to IS NULL OR valid_to > :time)",
         {"time": to_micros(time), "user": user, "id": id},
     )
@@ -34,11 +35,9 @@ def history(connection: Connection, user: str, id: str) -> list[tuple[Memory, in
 
 def as_of(connection: Connection, user: str, time: datetime, recorded: bool) -> list[Memory]:
     held = "status = 'current' AND valid_from <= :time AND (valid_to IS NULL OR valid_to > :time)"
-    # With max(), SQLite takes the other columns from the row that has the maximum.
-    sql = (
-        f"SELECT {COLUMNS}, max(version) FROM {ALL_VERSIONS} WHERE user_id = :user AND "
-        f"{'updated_at <= :time' if recorded else held} GROUP BY id "
-        "HAVING status = 'current' AND (expires_at IS NULL OR expires_at > :time) "
-        "ORDER BY created_at, session_id, seq, change_id"
-    )
+    sql = f"""SELECT {COLUMNS} FROM (
+        SELECT v.*, row_number() OVER (PARTITION BY id ORDER BY version DESC) AS age
+        FROM {ALL_VERSIONS} WHERE user_id = :user AND {"updated_at <= :time" if recorded else held}
+    ) aged WHERE age = 1 AND status = 'current' AND (expires_at IS NULL OR expires_at > :time)
+    ORDER BY created_at, session_id NULLS FIRST, seq NULLS FIRST, change_id, id"""
     return list(map(to_memory, connection.execute(sql, {"user": user, "time": to_micros(time)})))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from rlm_memory.budget import Budget
 from rlm_memory.errors import ConfigError, suggest
 from rlm_memory.fields import Section, checked, describe, fits, setting
+from rlm_memory.settings.addresses import check_url
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 _TIER_BOOSTS = {"hot": 1.0, "warm": 0.98, "cold": 0.95}
@@ -255,6 +256,12 @@ class Settings(Section):
     home: Path
     agent: str = setting("default", "Which store in the home to use.")
     user: str = setting("default", "Whose memories in that store to see.")
+    database: str | None = setting(
+        None, "A `postgresql://` URL. Unset, the store is SQLite in the home.", secret=True
+    )
+    database_connections: int = setting(
+        10, "Threads of one process that may use PostgreSQL at once.", minimum=1
+    )
     timezone: str | None = setting(
         None, "The zone of days and of shown times, such as `Asia/Tokyo`. Unset, it is UTC."
     )
@@ -276,6 +283,8 @@ class Settings(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.database is not None:
+            check_url(self.database)
         _zone(self.timezone)
         _zone(self.user_timezones.get(self.user))
         for name, table in self.models.items():

@@ -84,8 +84,10 @@ def _examine(settings: "Settings", repair: bool) -> dict[str, Any]:
     from rlm_memory import MemoryStore
     from rlm_memory.env import backups
     from rlm_memory.home import database_path
+    from rlm_memory.settings.addresses import without_password
 
-    found: dict[str, Any] = {"path": database_path(settings), "memories": None}
+    place = without_password(settings.database) if settings.database else database_path(settings)
+    found: dict[str, Any] = {"path": place, "memories": None}
     try:
         with MemoryStore(settings=settings) as store:
             if repair:

@@ -83,7 +83,7 @@ def test_idle_maintenance_runs_only_when_due_and_alone(store, clock):
     assert store.maintain_if_due() is not None
     assert store.maintain_if_due() is None
     clock.advance(minutes=30)
-    with exclusive(store.settings, "maintenance", wait=True):
+    with exclusive(store, "maintenance", wait=True):
         assert store.maintain_if_due() is None
     assert store.maintain_if_due() is not None
 
