@@ -9,17 +9,18 @@ import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from rlm_memory.errors import InputError
-from rlm_memory.harness_bridges.cli.commands import read_text
-from rlm_memory.harness_bridges.cli.output import confirmed, emit, printable, progress
+from rlm_memory.harness_bridges.cli.commands import read_text, text_or_stdin
+from rlm_memory.harness_bridges.cli.output import confirmed, emit, printable, progress, remark
 from rlm_memory.harness_bridges.cli.scope import settings_from, shared_options
-from rlm_memory.harness_bridges.remote.client import Client
+from rlm_memory.harness_bridges.remote.client import Client, ServerError
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
@@ -37,7 +38,7 @@ _HOSTS = ("capture", "hook", "install", "mcp")
 
 
 def run(args: Namespace, words: Sequence[str]) -> int | None:
-    own = {"export": _export, "run": _run}
+    own = {"ask": _ask, "export": _export, "repls": _repls, "run": _run}
     if args.command in _HOSTS:
         status: int | None = args.run(args)
         return status
@@ -88,7 +89,7 @@ def _project(client: Client, given: str) -> str:
 
 def _refuse(args: Namespace, *options: str) -> None:
     for name in options:
-        if getattr(args, name) not in (None, False, []):
+        if getattr(args, name) not in (None, []):
             flag = f"--{name.replace('_', '-')}"
             raise InputError(f"`{args.command} {flag}` cannot work through a server")
 
@@ -99,9 +100,66 @@ def _run(client: Client, args: Namespace) -> int:
     code = args.code if typed else read_text("-" if args.file is None else args.file)
     options = {name: getattr(args, name) for name in ("repl", "timeout", "read_only")}
     result = client.call("/v1/run", {"code": code, **options})
-    text = result.pop("text")
-    emit(args, {k: v for k, v in result.items() if k not in ("repl_id", "fresh")}, text)
+    _emit_reply(args, result)
     return {"ok": 0, "interrupted": 130}.get(result["status"], 1)
+
+
+def _emit_reply(args: Namespace, reply: dict[str, Any]) -> None:
+    data = {
+        name: value for name, value in reply.items() if name not in ("text", "repl_id", "fresh")
+    }
+    emit(args, data, reply["text"])
+
+
+def _ask(client: Client, args: Namespace) -> int:
+    from rlm_memory.harness_bridges.cli.commands.models import read_schema
+
+    limits = (name for name in vars(args) if name.startswith("max_"))
+    _refuse(args, "context", "model", "sub_model", "api_base", *limits)
+    repl = f"ask-{os.urandom(6).hex()}" if args.then else None
+    request = {"repl": repl, "schema": read_schema(args.schema), "read_only": args.read_only}
+    try:
+        for question in [text_or_stdin(args.question), *args.then]:
+            with progress("Asking") if not args.quiet else nullcontext():
+                answer = client.last_event("/v1/ask", request | {"question": question})
+            request["repl_id"] = answer["repl_id"]
+            _emit_reply(args, answer)
+            if not args.quiet and not args.json:
+                remark(f"{_spend(answer['usage'])}, {answer['seconds']:.1f} s")
+            if answer["value"] is None and not answer["ok"]:
+                return 1
+    finally:
+        if repl:
+            with suppress(ServerError):
+                client.call(f"/v1/repls/{repl}", method="DELETE")
+    return 0
+
+
+def _spend(usage: dict[str, Any]) -> str:
+    from rlm_memory.budget import Usage
+
+    counts = {name: usage[name] for name in vars(Usage()) if not name.startswith("by_")}
+    return f"{Usage(**counts)}{' (estimated)' * usage['estimated']}"
+
+
+def _repls(client: Client, args: Namespace) -> int:
+    from rlm_memory.harness_bridges.cli.commands.repls import report_stopped
+
+    if args.action not in ("list", "stop"):
+        raise InputError(f"`repls {args.action}` cannot work through a server")
+    live = client.call("/v1/repls")["repls"]
+    if args.action == "list":
+        live = [each for each in live if args.name in (None, each["name"])]
+        lines = (f"{each['name']}  {'busy' if each['busy'] else 'idle'}" for each in live)
+        emit(args, live, "\n".join(lines) or "no REPL is running")
+        return 0
+    if args.all == bool(args.name):
+        raise InputError("write: repls stop NAME, or repls stop --all")
+    names = sorted({each["name"] for each in live}) if args.all else [args.name]
+    for name in names:
+        client.call(f"/v1/repls/{quote(name, safe='')}", method="DELETE")
+    report_stopped(args, names)
+    return 0
 
 
 @contextmanager
@@ -120,7 +178,7 @@ def _import(client: Client, args: Namespace) -> int:
     from rlm_memory.harness_bridges.cli.commands import transfer
 
     transfer.check_import(args)
-    client.call("/v1/project-names")  # A wrong address or token shows before the files are read.
+    client.call("/v1/me")  # A wrong address or token shows before the files are read.
     args.project = args.project and _project(client, args.project)
     with _throwaway_store(client) as store:
         read = transfer.read_in(store, Namespace(**vars(args) | {"dry_run": False}))
@@ -129,8 +187,9 @@ def _import(client: Client, args: Namespace) -> int:
         summary = replace(read, id=None, dry_run=args.dry_run)
         if size := lines.stat().st_size:
             headers = {"Content-Type": "application/x-ndjson", "Content-Length": str(size)}
+            name = quote(os.fsencode(", ".join(map(os.path.basename, args.paths))[:200] or "-"))
             with lines.open("rb") as body, progress("Sending"):
-                path = f"/v1/import?format=jsonl&dry_run={args.dry_run}"
+                path = f"/v1/import?name={name}&format=jsonl&dry_run={args.dry_run}"
                 summary = _combined(summary, client.call(path, body, headers=headers))
     transfer.show_import(args, summary)
     return 0

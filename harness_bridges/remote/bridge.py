@@ -122,7 +122,7 @@ class RemoteBridge:
             batches = list(_batches(at | record for record in prepared(consent, new)))
             for batch in batches or [[]] * rest:
                 last = not batches or batch is batches[-1]
-                self._add("turn_end", conversation, turns=batch, rest=rest and last)
+                self._add("turn_end", conversation, records=batch, rest=rest and last)
         elif origins := [turn["origin"] for turn in new if "origin" in turn]:
             # Only their ids go, so that no later reading of the transcript stores them.
             self._add("turn_end", Conversation("-"), skipped=origins)
@@ -150,7 +150,7 @@ class RemoteBridge:
             if time.monotonic() >= self._quiet_until:
                 fields["max_chars"] = self._max_chars if self.settings.bridges.inject else 0
                 fields["project"] = self._client.project(conversation.folder)
-                reply = self._client.call("/v1/hooks", self._request(event, conversation) | fields)
+                reply = self._client.call("/v1/inject", self._request(event, conversation) | fields)
                 return str(reply["text"])
         return ""
 

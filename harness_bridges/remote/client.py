@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import re
 import socket
+import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -82,6 +84,19 @@ class Client:
         except ValueError:
             raise ServerError(f"{self.url} does not answer as an rlm-memory server") from None
 
+    def last_event(self, path: str, body: dict[str, Any]) -> Any:
+        """The outcome of work that is streamed, so that no proxy takes it for a dead request."""
+        name = b""
+        with self.opened(path, as_json(body | {"stream": True}).encode()) as response:
+            for field, _, value in (line.strip().partition(b": ") for line in response):
+                if field == b"event":
+                    name = value
+                elif field == b"data" and name == b"error":
+                    raise ServerError(json.loads(value)["error"]["message"])
+                elif field == b"data" and name != b"progress":
+                    return json.loads(value)
+        raise ServerError(f"{self.url} did not finish its answer")
+
     @contextmanager
     def opened(
         self,
@@ -90,6 +105,7 @@ class Client:
         *,
         headers: Mapping[str, str] | None = None,
         cancel: threading.Event | None = None,
+        method: str | None = None,
     ) -> Iterator[HTTPResponse]:
         """A successful response, to read as it comes. No redirect is followed with the token."""
         address = urlsplit(self.url)
@@ -106,7 +122,7 @@ class Client:
             with _hanging_up(connection.sock, cancel), self._reporting(cancel):
                 # A server that refuses a body stops reading it, and its answer says why.
                 with suppress(BrokenPipeError, ConnectionResetError):
-                    method = "GET" if body is None else "POST"
+                    method = method or ("GET" if body is None else "POST")
                     connection.request(
                         method, address.path + path, body, {**sent, **(headers or {})}
                     )
@@ -133,8 +149,6 @@ class Client:
 
     @contextmanager
     def _reporting(self, cancel: threading.Event | None) -> Iterator[None]:
-        import ssl
-
         try:
             yield
         except BrokenPipeError:
@@ -157,7 +171,12 @@ class Client:
 
 
 def as_json(value: object) -> str:
-    return json.dumps(value, default=lambda v: v.isoformat() if isinstance(v, date) else str(v))
+    text = json.dumps(value, ensure_ascii=False, default=_plain)
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)  # A host may cut a character in half.
+
+
+def _plain(value: object) -> str:
+    return value.isoformat() if isinstance(value, date) else str(value)
 
 
 def _checked(url: str) -> str:

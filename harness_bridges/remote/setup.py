@@ -22,7 +22,7 @@ def with_token(plan: Plan, url: str, settings: Settings, *, uninstall: bool, dry
         keep = " (Enter keeps the saved one)" * bool(client.saved_token)
         client = Client(url, settings, _SECONDS, getpass(f"Token for {client.url}{keep}: ").strip())
     try:
-        user = client.call("/v1/project-names")["user"]
+        user = client.call("/v1/me")["user"]
     except ServerError as error:
         raise ServerError(f"{error}. Nothing was installed") from None
     notes = [f"The memory is that of {user!r} at {client.url}."]

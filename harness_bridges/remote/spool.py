@@ -57,11 +57,14 @@ class Spool:
 
     def _send(self, path: Path, request: dict[str, Any]) -> None:
         try:
-            self._client.call("/v1/hooks", request, headers={"Idempotency-Key": path.stem})
+            self._client.call("/v1/records", request, headers={"Idempotency-Key": path.stem})
         except ServerError as error:
-            if error.status not in _HOPELESS:
+            if error.status in _HOPELESS:
+                self._set_aside(path, error)
+            elif error.status == 500:  # It may pass or it may not, so the others go ahead.
+                failures.record(self._client.settings, "capture", error)
+            else:
                 raise
-            self._set_aside(path, error)
         else:
             path.unlink()
 
@@ -73,7 +76,7 @@ class Spool:
         """A user's new token takes over what the old one left, and another user's does not."""
         own = self._client.folder / f"{self._sender()}.user"
         if not own.exists():
-            write_whole(own, self._client.call("/v1/project-names")["user"])
+            write_whole(own, self._client.call("/v1/me")["user"])
         theirs = own.with_stem(path.stem.rpartition(".")[2])
         # A token that the server never accepted, such as a mistyped one, was nobody's.
         return not theirs.exists() or theirs.read_bytes() == own.read_bytes()

@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from rlm_memory.env.projects import Folder, project_of
@@ -26,12 +25,20 @@ class RemoteToolbox(BaseToolbox):
     def tools(self) -> list[Tool]:
         """A host asks once, so it is given the usual ones even while the server is down."""
         try:
-            there = self._impatient.call("/v1/tools")
+            listed = self._impatient.call(f"/v1/tools?read_only={self._read_only}")["tools"]
         except RLMMemoryError:
-            there = {"read_only": False, "model": False}
-        settings = replace(self._client.settings, model="the server's" if there["model"] else None)
-        read_only = self._read_only or there["read_only"]
-        return offered(settings, read_only=read_only, prefix=self._prefix)
+            usual = offered(self._client.settings, read_only=self._read_only)
+            listed = [tool.schema() | {"writes": tool.writes} for tool in usual]
+        return [
+            Tool(
+                self._prefix + each["name"],
+                each["description"],
+                each["parameters"],
+                each["writes"],
+                partial(self._send, each["name"]),
+            )
+            for each in listed
+        ]
 
     def project(self, folder: Folder) -> str | None:
         try:
@@ -50,12 +57,14 @@ class RemoteToolbox(BaseToolbox):
         cancel: threading.Event | None = None,
     ) -> ToolResult:
         try:
-            given = self._named(name).checked(arguments)
+            given = (tool := self._named(name)).checked(arguments)
             if "content" in given:
                 given["content"] = redact(given["content"])
-            request: dict[str, Any] = {"name": name.removeprefix(self._prefix), "arguments": given}
-            request |= {"session_id": session, "project": project, "read_only": self._read_only}
-            reply = self._client.call("/v1/tools", request, cancel=cancel)
+            return tool.function(cancel, arguments=given, session_id=session, project=project)
         except RLMMemoryError as error:
             return ToolResult(f"Error: {error}", ok=False)
+
+    def _send(self, name: str, cancel: threading.Event | None, **fields: Any) -> ToolResult:
+        request = {"name": name, "read_only": self._read_only, **fields}
+        reply = self._client.call("/v1/tools", request, cancel=cancel)
         return ToolResult(reply["text"], reply["ok"], reply["data"])

@@ -51,7 +51,7 @@ def ask_command(args: Namespace) -> int:
     limits = {f"budget.max_{name}": getattr(args, f"max_{name}") for name in _LIMITS}
     models = {name: getattr(args, name) for name in ("model", "sub_model", "api_base")}
     settings = settings_from(args, **limits, **models)
-    schema = _read_schema(args.schema)
+    schema = read_schema(args.schema)
     first = sys.stdin.read() if args.question == "-" else args.question
     rlm = RLM(settings=settings)
     with ExitStack() as stack:
@@ -75,7 +75,7 @@ def ask_command(args: Namespace) -> int:
     return 0
 
 
-def _read_schema(given: str | None) -> Any:
+def read_schema(given: str | None) -> Any:
     if given is None:
         return None
     inline = given.lstrip().startswith(("{", "["))

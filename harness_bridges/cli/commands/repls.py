@@ -137,13 +137,13 @@ def repls_command(args: Namespace) -> None:
         live = [each for each in named.list_repls(settings) if args.name in (None, each.name)]
         emit(args, [vars(each) for each in live], _table(live))
     elif args.all:
-        _report_stopped(args, named.stop_all(settings))
+        report_stopped(args, named.stop_all(settings))
     elif args.name is None:
         raise InputError(f"say which REPL: rlm-memory repls {args.action} NAME")
     elif args.action == "stop":
         if not named.stop(settings, args.name):
             named.NamedRepl(settings, args.name).existing()
-        _report_stopped(args, [args.name])
+        report_stopped(args, [args.name])
     elif args.action == "undo":
         change = named.NamedRepl(settings, args.name).undo()
         emit(args, {"undone": change}, f"undid change {change}")
@@ -151,7 +151,7 @@ def repls_command(args: Namespace) -> None:
         _explain_attaching(args, settings, named.NamedRepl(settings, args.name))
 
 
-def _report_stopped(args: Namespace, names: list[str]) -> None:
+def report_stopped(args: Namespace, names: list[str]) -> None:
     emit(args, {"stopped": names}, f"stopped {', '.join(names)}" if names else "no REPL is running")
 
 

@@ -59,10 +59,11 @@ def _wake_options(parser: ArgumentParser) -> None:
 @command(_wake_options)
 def wake_command(args: Namespace) -> None:
     """Start a session: where you left off, what is still open, and any session that died."""
+    from rlm_memory.env.lifecycle.waking import wake
+
     with open_for_caller(args) as store:
-        woke = store.wake(
-            args.session_id, project=args.project, pid=args.pid, parent_id=args.parent
-        )
+        place = {"project": args.project, "parent_id": args.parent}
+        woke = wake(store, args.session_id, pid=args.pid, caller=store.caller, **place)
     emit(args, woke.to_dict(), woke.text())
 
 
