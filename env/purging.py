@@ -16,7 +16,7 @@ from rlm_memory.env import access_tokens, actions, backups
 from rlm_memory.env.records import checked_text
 from rlm_memory.env.search.notices import say_once
 from rlm_memory.env.selection import Finder, Selection, Subject, to_purge
-from rlm_memory.env.sql import erasure, heartbeats, injections, memories
+from rlm_memory.env.sql import access, erasure, heartbeats, injections, memories
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.erasure import PurgeJob, Scope
 from rlm_memory.env.store import Store
@@ -91,7 +91,8 @@ def purge(
             selection = select(writer.connection)
             selection.check_within(expected)
             if request.everything:
-                access_tokens.revoke(store.settings)
+                access_tokens.revoke(store)
+            access.erase_replies(writer.connection, user)
             _erase(writer, request, selection)
             count = len(selection.ids)
             erasure.save_job(

@@ -19,7 +19,7 @@ from rlm_memory.harness_bridges.cli.scope import shared_options
 # Searched in this order, so the commands that hosts run most often start soonest.
 _SUBJECTS = (
     *("hosts", "repls", "reading", "writing", "sessions", "maintenance"),
-    *("erasing", "administration", "transfer", "projects", "models", "evals"),
+    *("erasing", "administration", "transfer", "projects", "models", "serving", "evals"),
 )
 _HELP = ("-h", "--help")
 _DESCRIPTION = "Persistent memory for AI agents that they query by writing Python."

@@ -46,7 +46,7 @@ class ReplPool:
             from rlm_memory.harness_bridges.named import NamedRepl
 
             named = NamedRepl(self._store.settings, name, read_only=self._read_only)
-            with _interrupting(named.interrupt, cancel):
+            with interrupting(named.interrupt, cancel):
                 return named.run(code)
         with self._slot(session, cancel) as slot:
             try:
@@ -72,7 +72,7 @@ class ReplPool:
 
         repl = slot.repl = slot.repl or Repl(self._store, read_only=self._read_only)
         _check(cancel)
-        with _interrupting(repl.interrupt, cancel):
+        with interrupting(repl.interrupt, cancel):
             return repl.run(code, on_event=lambda event: progress(str(event)))
 
     @contextmanager
@@ -103,7 +103,7 @@ def _check(cancel: threading.Event) -> None:
 
 
 @contextmanager
-def _interrupting(interrupt: Callable[[], None], cancel: threading.Event) -> Iterator[None]:
+def interrupting(interrupt: Callable[[], None], cancel: threading.Event) -> Iterator[None]:
     """An interrupt that comes before the cell has started does nothing, so it is repeated."""
     done = threading.Event()
 

@@ -247,6 +247,16 @@ class ImportSettings(Section):
     )
 
 
+@dataclass(frozen=True)
+class ServerSettings(Section):
+    body_mb: float = setting(16.0, "Megabytes in one request.", minimum=0.001)
+    import_mb: float = setting(1024.0, "Megabytes in one import's upload.", minimum=0.001)
+    requests_per_minute: int = setting(6000, "For each user, on each server.", minimum=1)
+    repls_per_user: int = setting(4, "Live REPLs of one user, on each server.", minimum=1)
+    repls: int = setting(32, "Live REPLs in one server. The longest idle makes room.", minimum=1)
+    drain_seconds: int = setting(25, "How long requests may go on after SIGTERM.", minimum=1)
+
+
 _LONGEST_AGENT = 100
 _LONGEST_USER = 500
 
@@ -280,6 +290,7 @@ class Settings(Section):
     lifecycle: LifecycleSettings = field(default_factory=LifecycleSettings)
     bridges: BridgeSettings = field(default_factory=BridgeSettings)
     imports: ImportSettings = field(default_factory=ImportSettings)
+    server: ServerSettings = field(default_factory=ServerSettings)
 
     def __post_init__(self) -> None:
         super().__post_init__()

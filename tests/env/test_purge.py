@@ -52,7 +52,7 @@ def test_a_purge_leaves_no_trace_in_the_home(semantic_store, home, scope):
 def test_a_purged_user_leaves_not_even_a_name(home):
     with MemoryStore(home, user=SECRET) as store:
         store.add("tea", session_id="s", origin="o")
-        issue(store.settings)
+        issue(store)
         store.purge(everything=True)
         assert traces(home) == []
 

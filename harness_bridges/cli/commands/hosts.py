@@ -10,7 +10,7 @@ from pathlib import Path
 from rlm_memory.errors import InputError, NotFoundError, suggest
 from rlm_memory.harness_bridges.cli.commands import command
 from rlm_memory.harness_bridges.cli.output import emit
-from rlm_memory.harness_bridges.cli.scope import settings_from
+from rlm_memory.harness_bridges.cli.scope import open_store, settings_from
 
 
 def _hook_options(parser: ArgumentParser) -> None:
@@ -135,10 +135,12 @@ def mcp_command(args: Namespace) -> None:
 
     settings = settings_from(args)
     if args.new_token:
-        token = access_tokens.issue(settings, read_only=args.read_only)
+        with open_store(args, **{"search.semantic": False}) as store:
+            token = access_tokens.issue(store, read_only=args.read_only)
         return emit(args, {"token": token, "user": settings.user}, token)
     if args.revoke_tokens:
-        count = access_tokens.revoke(settings)
+        with open_store(args, **{"search.semantic": False}) as store:
+            count = access_tokens.revoke(store)
         return emit(args, {"revoked": count}, f"Tokens revoked: {count}")
     require("mcp", "mcp")
     if not args.http:
