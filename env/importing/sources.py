@@ -43,6 +43,8 @@ class Source:
     open: Callable[[], IO[bytes]]
     named: bool = False
     """The user named this very file, so it must be readable."""
+    uploaded: bool = False
+    """It came from another machine, so no path in it or of it may be looked up here."""
     vault_path: PurePosixPath | None = None
     """Its path inside a ClawVault vault."""
     is_repository: bool = False
@@ -95,7 +97,7 @@ def find_sources(
 ) -> list[Source]:
     """The files at `given`, readable until `stack` closes, and a repository's commits."""
     if isinstance(given, Upload):
-        return _named(_piped(given.name, given.stream, stack), stack)
+        return _named(replace(_piped(given.name, given.stream, stack), uploaded=True), stack)
     name = os.fspath(given)
     path = Path(name).expanduser()
     history = _history(path) if name and format in (None, "git") else []
@@ -241,6 +243,7 @@ def _zip_sources(source: Source, stack: ExitStack) -> list[Source]:
             size=member.file_size,
             modified=source.modified,
             open=partial(archive.open, member),
+            uploaded=source.uploaded,
         )
         for member in members
         if all(map(_is_searched, PurePosixPath(member.filename).parts[:-1]))

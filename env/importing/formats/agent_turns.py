@@ -127,11 +127,13 @@ def seems_ok(result: str) -> bool:
 class Importer:
     """Makes a reader's records into items, as capture would have stored them."""
 
-    def __init__(self) -> None:
+    def __init__(self, uploaded: bool) -> None:
+        self._uploaded = uploaded
         self._after: str | None = None
 
     def item(self, line: int, record: Fields, cwd: str = "") -> Item:
-        project = present(project=_project(record.get("metadata", {}).get("cwd") or cwd))
+        folder = record.get("metadata", {}).get("cwd") or cwd
+        project = present(project=folder.rstrip("/") if self._uploaded else _project(folder))
         if is_action(record):
             return Called(line, cleaned(record) | project | present(after=self._after))
         self._after = record["origin"]

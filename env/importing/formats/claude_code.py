@@ -46,7 +46,7 @@ def matches(data: dict[str, Any]) -> bool:
 
 
 def read(values: Iterable["Value"], reading: "Reading") -> Iterator[Item]:
-    reader, importer = ClaudeRows({}), Importer()
+    reader, importer = ClaudeRows({}), Importer(reading.source.uploaded)
     session, title, line = reading.source.path.stem, None, 0
     for value in values:
         row, line = as_dict(value.data), value.line

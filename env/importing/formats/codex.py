@@ -55,7 +55,7 @@ def matches(data: dict[str, Any]) -> bool:
 
 def read(values: Iterable["Value"], reading: "Reading") -> Iterator[Item]:
     state: dict[str, Any] = {"session": reading.source.path.stem}
-    reader, importer, line = CodexRows(state), Importer(), 0
+    reader, importer, line = CodexRows(state), Importer(reading.source.uploaded), 0
     for value in values:
         row, line = as_dict(value.data), value.line
         if not row or (row.get("type") == "response_item" and not as_dict(row.get("payload"))):

@@ -70,11 +70,11 @@ def matches(data: dict[str, Any]) -> bool:
 
 
 def read(values: Iterable["Value"], reading: "Reading") -> Iterator[Item]:
-    return read_session(values, _session_in(reading.source.path.name))
+    return read_session(values, _session_in(reading.source.path.name), reading.source.uploaded)
 
 
-def read_session(values: Iterable["Value"], session: str) -> Iterator[Item]:
-    reader, importer, parent, cwd, line = _Messages(session), Importer(), "", "", 0
+def read_session(values: Iterable["Value"], session: str, uploaded: bool) -> Iterator[Item]:
+    reader, importer, parent, cwd, line = _Messages(session), Importer(uploaded), "", "", 0
     prompts: list[tuple[Fields, Item]] = []
     for value in values:
         row, line = as_dict(value.data), value.line

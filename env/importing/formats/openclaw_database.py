@@ -27,8 +27,8 @@ def matches(source: Source) -> bool:
 
 def read(reading: Reading) -> Iterator[Item]:
     with ExitStack() as stack:
-        path = Path(reading.source.path)
-        if not path.is_file():  # It was piped in, or is in a zip.
+        path, uploaded = Path(reading.source.path), reading.source.uploaded
+        if uploaded or not path.is_file():  # It was piped in, or is in a zip.
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "sessions")
             with reading.source.open() as raw, path.open("wb") as copy:
                 shutil.copyfileobj(raw, copy)
@@ -36,27 +36,27 @@ def read(reading: Reading) -> Iterator[Item]:
         if not openclaw.holds_sessions(database):
             raise UnrecognisedError("a SQLite database, but not one of OpenClaw's sessions")
         for session, encoding, blob in openclaw.archives(database):
-            yield from _session(session, _lines(blob, packed=encoding == "zstd"))
+            yield from _session(session, _lines(blob, packed=encoding == "zstd"), uploaded)
         for session, name, stored in openclaw.cold_archives(database):
             file = path.parent.parent / "sessions" / "cold" / Path(name).name
-            if stored or file.is_file():
+            if stored or (not uploaded and file.is_file()):
                 lines = _lines(stored or file.read_bytes(), packed=True)
-                yield from _session(session, _cold_events(lines))
+                yield from _session(session, _cold_events(lines), uploaded)
             else:
                 yield Problem(0, f"session {session} is archived in {file}, which is missing")
         for session in openclaw.sessions(database):
             events = openclaw.events(database, session)
             texts = (text or b"".join(_lines(packed, packed=True)) for text, packed in events)
-            yield from _session(session, texts)
+            yield from _session(session, texts, uploaded)
 
 
-def _session(id: str, events: Iterable[str | bytes]) -> Iterator[Item]:
+def _session(id: str, events: Iterable[str | bytes], uploaded: bool) -> Iterator[Item]:
     values = (
         Value(data=_parsed(text), line=number)
         for number, text in enumerate(events, 1)
         if text.strip()
     )
-    for item in read_session(values, id):
+    for item in read_session(values, id, uploaded):
         is_bad = isinstance(item, Problem)
         yield Problem(0, f"session {id}: an event is damaged") if is_bad else item
 

@@ -162,3 +162,11 @@ def test_an_export_imports_into_another_user_and_a_second_import_adds_nothing(se
     bad = bob.post("/v1/import?name=notes.jsonl", content='{"content": "x"}\n{"content": ')
     assert "notes.jsonl" in bad.text
     assert str(server.home) not in bad.text
+
+
+def test_an_imported_transcript_never_has_its_folder_looked_up(ada, tmp_path):
+    (tmp_path / ".git").mkdir()
+    row = {"type": "user", "uuid": "u", "sessionId": "s", "cwd": str(tmp_path / "inside")}
+    row |= {"timestamp": "2026-01-01T00:00:00Z", "message": {"role": "user", "content": "Hello"}}
+    ok(ada.post("/v1/import?name=s.jsonl&format=claude-code", content=json.dumps(row)))
+    assert ok(ada.get("/v1/memories"))["memories"][0]["project"] == row["cwd"]
