@@ -1,10 +1,10 @@
 """A cell's memory writes, held back until it succeeds, so that a slow cell holds no lock."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from rlm_memory.env.preview import Preview
 from rlm_memory.env.records import checked_fields, complete, fingerprint
 from rlm_memory.env.sql import changes, memories, snapshot
 from rlm_memory.env.writer import Writer, checked_update
@@ -26,14 +26,21 @@ class _Write:
     fields: dict[str, Any]
     sources: tuple[str, ...] = ()
 
+    def apply(self, actual: dict[str, str], writer: Writer) -> None:
+        """`actual` gains each stored id, which differs if another writer had a duplicate first."""
+        id = actual.get(self.id, self.id)
+        if self.verb == "update":
+            writer.update(id, **self.fields)
+        elif self.verb == "forget":
+            writer.forget(id)
+        else:
+            fields, sources = dict(self.fields), (actual.get(x, x) for x in self.sources)
+            actual[self.id] = writer.derive(fields.pop("content"), sources, **fields).id
+
     def __str__(self) -> str:
         content = shorten(self.fields.get("content", ""), 41)
         action = self.verb if self.verb == "store" else f"{self.verb} {self.id}"
         return f"{action} {content!r}" if content else action
-
-
-class _RollBackError(Exception):
-    """Raised to leave a transaction without committing it."""
 
 
 class Staging:
@@ -48,6 +55,9 @@ class Staging:
         self._ids: dict[str | int | None, str] = {}
         """The ids of the staged memories, by key or else by fingerprint."""
         self._chars = 0
+        self._preview: Preview | None = None
+        self._previewed = 0
+        self._previewed_ids: dict[str, str] = {}
 
     def get(self, id: str) -> Memory | None:
         return self.written[id] if id in self.written else self._store.get(id)
@@ -92,21 +102,26 @@ class Staging:
         self._stage(_Write("forget", id, {}), None)
         return True
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        """Reads of the store inside this see the staged writes, which are then rolled back."""
-        if not self.writes:
-            yield
-            return
-        with suppress(_RollBackError), self._store.transaction("cell") as writer:
-            self._apply(writer)
-            yield
-            raise _RollBackError
+    def preview(self) -> Preview | None:
+        """The store with the writes so far, or None if there are none."""
+        for write in self.writes[self._previewed :]:
+            preview = self._preview = self._preview or Preview(self._store)
+            if write.verb == "forget":
+                preview.fetch_dependants(write.id)
+            else:
+                stored = write.sources if "id" in write.fields else (write.id, *write.sources)
+                preview.fetch(stored, write.fields.get("key"), write.fields.get("session_id"))
+            preview.write(partial(write.apply, self._previewed_ids))
+            self._previewed += 1
+        return self._preview
 
     def commit(self) -> int | None:
         """The id of the change, or None if the writes changed nothing."""
         with self._store.transaction("cell", "written by a REPL cell") as writer:
-            self._apply(writer)
+            self._check_unchanged(writer)
+            actual: dict[str, str] = {}
+            for write in list(self.writes):
+                write.apply(actual, writer)
         return writer.change_id
 
     def summary(self) -> str:
@@ -143,19 +158,6 @@ class Staging:
             )
         self.writes.append(write)
         self.written[write.id] = version
-
-    def _apply(self, writer: Writer) -> None:
-        self._check_unchanged(writer)
-        actual: dict[str, str] = {}  # Another writer may have stored a duplicate first.
-        for write in list(self.writes):
-            id = actual.get(write.id, write.id)
-            if write.verb == "update":
-                writer.update(id, **write.fields)
-            elif write.verb == "forget":
-                writer.forget(id)
-            else:
-                fields, sources = dict(write.fields), (actual.get(x, x) for x in write.sources)
-                actual[write.id] = writer.derive(fields.pop("content"), sources, **fields).id
 
     def _check_unchanged(self, writer: Writer) -> None:
         """Refuse to overwrite a change made since the cell began, which it may not have seen."""

@@ -1,7 +1,9 @@
 """Stored rows as an Arrow table, laid out so that pandas can use its memory without a copy."""
 
+import json
 import mmap
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import IO, Any
 
@@ -26,19 +28,48 @@ _MOST_SLICES = 256
 
 def from_rows(rows: Sequence[Sequence[Any]]) -> Any:
     """Each row is a memory's stored fields, and then `n`."""
-    columns = zip(*rows, strict=True) if rows else [()] * len(_SCHEMA)
-    arrays = [pa.array(values, each.type) for values, each in zip(columns, _SCHEMA, strict=True)]
+    return _from_columns(list(zip(*rows, strict=True)) or [()] * len(_SCHEMA))
+
+
+def _from_columns(columns: Sequence[Any]) -> Any:
+    arrays = [
+        _from_json(values, each.type, len(columns[-1]))
+        if type(values) is bytes
+        else pa.array(values, each.type)
+        for values, each in zip(columns, _SCHEMA, strict=True)
+    ]
     for place, name in enumerate(_SCHEMA.names):
         if name in TIMES and arrays[place].null_count:
             arrays[place] = arrays[place].fill_null(_NO_TIME)
     return pa.Table.from_arrays(arrays, schema=_SCHEMA)
 
 
-def from_batches(batches: Iterable[Sequence[Sequence[Any]]]) -> Any:
-    """In the order of `n`, as every table that is spliced must be."""
-    table = pa.concat_tables([*map(from_rows, batches)] or [from_rows([])])
+def _from_json(array: bytes, kind: Any, count: int) -> Any:
+    from pyarrow.json import ParseOptions, ReadOptions, read_json
+
+    # Most columns have one value all through a batch, as the user, the status and empty ones do.
+    first = array[1 : (len(array) - 1) // count]
+    if array[1:] == (first + b",") * (count - 1) + first + b"]":
+        return pa.repeat(pa.scalar(json.loads(first), kind), count)
+    text = b'{"values":%b}' % array
+    reading = ReadOptions(use_threads=False, block_size=len(text) + 1)
+    parsing = ParseOptions(pa.schema({"values": pa.list_(kind)}))
+    return read_json(pa.BufferReader(text), reading, parsing)["values"].chunk(0).flatten()
+
+
+def from_batches(batches: Iterable[Sequence[Any]]) -> Any:
+    """From batches of columns. In the order of `n`, as every table that is spliced must be."""
+    # Neither SQLite nor Arrow holds the GIL, so one batch is parsed while the next is read.
+    with ThreadPoolExecutor(1) as parser:
+        table = pa.concat_tables([*parser.map(_from_columns, batches)] or [from_rows([])])
     numbers = table["n"].to_numpy()
     return table if (np.diff(numbers) > 0).all() else table.take(np.argsort(numbers))
+
+
+def with_rows(changed: Any, rows: Sequence[Sequence[Any]]) -> Any:
+    """A small table of changed rows, in the order of `n`, with `rows` added or put in place."""
+    both = pa.concat_tables([from_rows(rows), changed])
+    return both.take(np.unique(both["n"].to_numpy(), return_index=True)[1])
 
 
 def spliced(base: Any, changed: Any) -> Any:

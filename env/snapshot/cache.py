@@ -63,7 +63,7 @@ def update_for(store: "Store", position: Position | None) -> tuple[Update, int |
                     stamp, new = _rewrite(store, connection, stamp, descriptor)
                     _close(descriptor)
                     descriptor = new
-                update = changes_after(store, stamp.position)
+                update = _changes_after(store, stamp.position)
         except BaseException:
             _close(descriptor)
             raise
@@ -73,8 +73,7 @@ def update_for(store: "Store", position: Position | None) -> tuple[Update, int |
     return update._replace(restart=True), descriptor
 
 
-def changes_after(store: "Store", position: Position) -> Update:
-    """Touches no file, so it is safe inside a transaction that will be rolled back."""
+def _changes_after(store: "Store", position: Position) -> Update:
     user, now, lifecycle = store.settings.user, store.clock(), store.settings.lifecycle
     with store.db.reading() as connection:
         batches = snapshot.changed(connection, user, position.change)
@@ -95,7 +94,7 @@ def _if_small(store: "Store", position: Position) -> Update | None:
     with store.db.reading() as connection:
         if snapshot.more_changed_than(connection, store.settings.user, position.base, MOST_CHANGED):
             return None
-    update = changes_after(store, position)
+    update = _changes_after(store, position)
     size = sum(len(value) for row in update.rows for value in row if type(value) is str)
     return update if size <= _MOST_CHANGED_CHARS else None
 
@@ -125,7 +124,7 @@ def _rewrite(
     from rlm_memory.env.snapshot import arrow
 
     user = store.settings.user
-    table = arrow.from_batches(snapshot.changed(connection, user, old.change))
+    table = arrow.from_batches(snapshot.changed_columns(connection, user, old.change))
     if descriptor is not None:
         table = arrow.spliced(arrow.mapped(descriptor), table)
         table = arrow.with_accesses(table, snapshot.accessed(connection, user, old.accessed))

@@ -16,13 +16,13 @@ from rlm_memory.env.snapshot.frames import (
 from rlm_memory.env.snapshot.updates import Position, Update
 
 _ACCESS = ("last_accessed", "access_count")
+_EMPTY = arrow.from_rows([])
 
 
 class Replica:
     def __init__(self) -> None:
         self.position: Position | None = None
-        self._base = self._table = arrow.from_rows([])
-        self._rows: dict[int, Any] = {}
+        self._base = self._table = self._changed = self._pending = _EMPTY
         self._accessed: dict[int, Any] = {}
         self._frame: pd.DataFrame | None = None
         self._decoded: set[str] = set()
@@ -31,15 +31,15 @@ class Replica:
     def apply(self, update: Update, descriptor: int | None = None) -> None:
         """Takes over the descriptor."""
         if update.restart:
-            self._base = arrow.from_rows([]) if descriptor is None else _take(descriptor)
-            self._rows, self._accessed = {}, {}
+            self._base = _EMPTY if descriptor is None else _take(descriptor)
+            self._changed, self._accessed = _EMPTY, {}
         for row in update.rows:
-            self._rows[row[-1]] = row
             self._accessed.pop(row[-1], None)
         accessed = {row[0]: row for row in update.accessed if self._accessed.get(row[0]) != row}
         self._accessed |= accessed
         if update.restart or update.rows:
-            self._table = self._spliced(self._rows)
+            self._changed = arrow.with_rows(self._changed, update.rows)
+            self._table = arrow.spliced(self._base, self._changed)
             self._frame = None
         elif accessed and self._frame is not None:
             table = arrow.with_accesses(self._table, list(self._accessed.values()))
@@ -50,10 +50,18 @@ class Replica:
         """From now on, give these JSON columns as plain objects however long the table is."""
         self._decoded.update(columns)
 
-    def frame(self, pending: list[Any] | None = None) -> pd.DataFrame:
-        """The table, the caller's to change. `pending` rows show in this frame alone."""
-        if pending:
-            frame = self._to_frame(self._spliced(self._rows | {row[-1]: row for row in pending}))
+    def stage(self, rows: list[Any]) -> None:
+        """Show these rows, which are not stored yet, until `unstage`."""
+        if rows:
+            self._pending = arrow.with_rows(self._pending, rows)
+
+    def unstage(self) -> None:
+        self._pending = _EMPTY
+
+    def frame(self) -> pd.DataFrame:
+        """The table, the caller's to change."""
+        if len(self._pending):
+            frame = self._to_frame(arrow.spliced(self._table, self._pending))
         else:
             frame = self._frame = (
                 self._to_frame(self._table) if self._frame is None else self._frame
@@ -62,9 +70,6 @@ class Replica:
             if isinstance(column := frame[name].array, JsonColumn):
                 frame[name] = column.decoded()
         return with_strength(copying_on_write(frame), *self._fading)
-
-    def _spliced(self, rows: dict[int, Any]) -> Any:
-        return arrow.spliced(self._base, arrow.from_rows([rows[n] for n in sorted(rows)]))
 
     def _to_frame(self, table: Any) -> pd.DataFrame:
         return to_frame(arrow.with_accesses(table, list(self._accessed.values())))

@@ -1,22 +1,53 @@
 """What a snapshot of one user's memories reads: the rows changed, and those accessed, since it."""
 
+import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_row
-from rlm_memory.memory import Memory
+from rlm_memory.memory import FIELDS, Memory
 
-_BATCH = 20_000
+_BATCH = 5_000
 
 
 def changed(connection: Connection, user: str, since: int) -> Iterator[list[Any]]:
     """Batches of rows, each `COLUMNS` and then `n`. A row that is not current is a removal."""
-    current = "" if since else "AND status = 'current'"
-    sql = f"SELECT {COLUMNS}, n FROM memories WHERE user_id = ? AND change_id > ? {current}"
-    cursor = connection.execute(sql, (user, since))
+    cursor = connection.execute(_select(f"{COLUMNS}, n", since), (user, since))
     while batch := cursor.fetchmany(_BATCH):
         yield batch
+
+
+def changed_columns(connection: Connection, user: str, since: int) -> Iterator[list[Any]]:
+    """The same batches by column. A column is a sequence of values, or the bytes of a JSON array.
+
+    Making a Python object of each value is most of the cost of reading many rows.
+    """
+    if not isinstance(connection, sqlite3.Connection):
+        yield from (list(zip(*rows, strict=True)) for rows in changed(connection, user, since))
+        return
+    # SQLite's JSON rounds real numbers, so those come as they are.
+    cursor = connection.execute(_select("n, importance, confidence", since), (user, since))
+    others = [name for name in FIELDS if name not in ("importance", "confidence")]
+    arrays = ", ".join(f"CAST(json_group_array({name}) AS BLOB)" for name in others)
+    chosen = f"FROM memories WHERE n {IN_LIST}"  # This visits them in the order of `n`.
+    while batch := sorted(cursor.fetchmany(_BATCH)):
+        numbers, importance, confidence = zip(*batch, strict=True)
+        listed = [to_json(numbers)]
+        try:
+            found = connection.execute(f"SELECT {arrays} {chosen}", listed).fetchone()
+        except sqlite3.DataError:  # An array would be longer than a value may be.
+            rows = connection.execute(f"SELECT {', '.join(others)} {chosen}", listed)
+            found = zip(*rows, strict=True)
+        columns = dict(
+            zip(others, found, strict=True), importance=importance, confidence=confidence
+        )
+        yield [*(columns[name] for name in FIELDS), numbers]
+
+
+def _select(columns: str, since: int) -> str:
+    current = "" if since else "AND status = 'current'"
+    return f"SELECT {columns} FROM memories WHERE user_id = ? AND change_id > ? {current}"
 
 
 def unstored_row(memory: Memory) -> list[Any]:

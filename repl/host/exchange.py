@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -47,6 +48,9 @@ class Exchange:
     _called: set[str] = field(default_factory=set)
     _notices: SimpleQueue[str] = field(default_factory=SimpleQueue)
     _cancelled: threading.Event = field(default_factory=threading.Event)
+    _signatures: dict[str, inspect.Signature] = field(default_factory=dict)
+    _calls: SimpleQueue[Callable[[], None] | None] | None = None
+    """Feeds the thread that runs host functions, so that this one can keep to the time limit."""
 
     def run(self, worker: Worker, request: Message) -> Message:
         """The `done` message. Raises `StoppedError`, `WorkerLostError` or `ProtocolError`."""
@@ -58,6 +62,8 @@ class Exchange:
         except BaseException:
             self._cancelled.set()
             raise
+        finally:
+            self._leave_thread()
         if message["kind"] != "done":
             raise ProtocolError(f"{message['kind']!r} in the middle of a cell")
         done: Message = message
@@ -81,6 +87,7 @@ class Exchange:
             if found is not None:
                 return found
             if clock == "waiting" and self._cancelled.is_set():
+                self._leave_thread()
                 return _cancelled_reply()
             worker.check_alive()
             worker.wait(min(left, grace))
@@ -98,11 +105,21 @@ class Exchange:
             replies.append(self._reply(message))
             self.wake()
 
-        context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=[work], name="repl call", daemon=True).start()
+        if self._calls is None:
+            self._calls = SimpleQueue()
+            threading.Thread(
+                target=_run_all, args=[self._calls], name="repl call", daemon=True
+            ).start()
+        self._calls.put(partial(contextvars.copy_context().run, work))
         clock = "waiting" if waits else "timeout"
         reply = self._until(worker, lambda: replies.pop() if replies else None, clock)
         worker.send_frame(reply.data, reply.descriptor)
+
+    def _leave_thread(self) -> None:
+        """It ends when its call does. A later call gets another, and does not wait for that."""
+        if self._calls is not None:
+            self._calls.put(None)
+            self._calls = None
 
     def _reply(self, message: Message) -> "_FramedReply":
         try:
@@ -119,8 +136,10 @@ class Exchange:
             raise PermissionDeniedError(f"this REPL has no function {name!r:.80}")
         call = HostCall(self._notice, self._cancelled)
         named = {key: decode(value) for key, value in kwargs.items()}
+        if name not in self._signatures:
+            self._signatures[name] = inspect.signature(function)
         try:
-            bound = inspect.signature(function).bind(call, *decode(args), **named)
+            bound = self._signatures[name].bind(call, *decode(args), **named)
         except TypeError as error:
             raise TypeError(f"{signature_of(function)}: {error}") from None
         value = function(*bound.args, **bound.kwargs)
@@ -129,6 +148,11 @@ class Exchange:
     def _notice(self, text: str) -> None:
         self._notices.put(text if isinstance(text, Display) else str(text))
         self.wake()
+
+
+def _run_all(calls: SimpleQueue[Callable[[], None] | None]) -> None:
+    for call in iter(calls.get, None):
+        call()
 
 
 def _cancelled_reply() -> "_FramedReply":

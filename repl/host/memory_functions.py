@@ -1,6 +1,5 @@
 """The store as a cell sees it. The scope is the store's own: no argument can widen it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields as dataclass_fields
 from dataclasses import replace
@@ -14,10 +13,10 @@ from rlm_memory.env.evidence.results import Page, hits_page, search_page, turns_
 from rlm_memory.env.kinds import FUNCTION
 from rlm_memory.env.lifecycle.standing import bearing_on
 from rlm_memory.env.outdated import correction_marks
+from rlm_memory.env.preview import Preview, besides
 from rlm_memory.env.records import checked_count
 from rlm_memory.env.redaction import redact
-from rlm_memory.env.search.query import STOP_WORDS
-from rlm_memory.env.snapshot.cache import changes_after, rows_of, update_for
+from rlm_memory.env.snapshot.cache import rows_of, update_for
 from rlm_memory.env.snapshot.updates import Position
 from rlm_memory.env.staging import Staging
 from rlm_memory.env.trust import CopyFinder
@@ -124,8 +123,7 @@ class MemoryFunctions:
         """
         if criteria.get("limit") is None:
             criteria["limit"] = _MOST_ROWS + 1
-        with self._staging.applied():
-            return _bounded(self._store.recall(**criteria))
+        return _bounded(self._view().recall(**criteria))
 
     def memory_recall_recent(self, call: HostCall, n: int = 10) -> HostReply:
         """The `n` newest memories."""
@@ -141,11 +139,7 @@ class MemoryFunctions:
         self, call: HostCall, id: str | None = None, *, key: str | None = None
     ) -> HostReply:
         """One memory in full, or None. Its fields read as `m.content` or as `m["content"]`."""
-        if key is None:
-            memory = self._staging.get(_id(id))
-        else:
-            with self._staging.applied():
-                memory = self._store.get(id, key=key)
+        memory = self._view().get(_id(id) if key is None else id, key=key)
         if memory is None:
             return HostReply(None)
         self._touch([memory])
@@ -153,15 +147,13 @@ class MemoryFunctions:
 
     def around(self, call: HostCall, id: str, n: int = 2) -> HostReply:
         """A memory with the `n` turns before and after it, in order. `id` may be several ids."""
-        with self._staging.applied():
-            wanted = takewhile(lambda _: not call.cancelled.is_set(), _ids(id))
-            found = {near.id: near for each in wanted for near in self._store.around(each, n)}
+        view, wanted = self._view(), takewhile(lambda _: not call.cancelled.is_set(), _ids(id))
+        found = {near.id: near for each in wanted for near in view.around(each, n)}
         return _bounded(list(found.values()))
 
     def versions(self, call: HostCall, id: str) -> HostReply:
         """Every version of a memory, oldest first."""
-        with self._staging.applied():
-            found = self._store.versions(_id(id))
+        found = self._view().versions(_id(id))
         # An earlier version is stored with the status that it had then.
         latest = {each.id: each.version for each in found}
         return _bounded(
@@ -175,8 +167,7 @@ class MemoryFunctions:
 
     def as_of(self, call: HostCall, time: Any, recorded: bool = False) -> HostReply:
         """`memories` as it stood at a time; with `recorded=True`, what the store knew by then."""
-        with self._staging.applied():
-            return _bounded(self._store.as_of(time, bool(recorded)))
+        return _bounded(self._view().as_of(time, bool(recorded)))
 
     def links(self, call: HostCall, id: str | None = None, kind: str | None = None) -> HostReply:
         """Links between memories (from_id, kind, to_id): all of them, or those at one memory.
@@ -184,11 +175,10 @@ class MemoryFunctions:
         `derived_from` leads from a summary or an observation to its sources, and `superseded_by`
         from a retired memory to the one that replaced it. Others: `conflicts_with`, `repeats`.
         """
-        with self._staging.applied():
-            if id is None:
-                return _plain_frame(Link, self._store.links(kind=kind))
-            ends = self._store.links(from_id=_id(id), kind=kind)
-            ends += self._store.links(to_id=_id(id), kind=kind)
+        view = self._view()
+        if id is None:
+            return _plain_frame(Link, view.links(kind=kind))
+        ends = view.links(from_id=_id(id), kind=kind) + view.links(to_id=_id(id), kind=kind)
         return _plain_frame(Link, ends)
 
     def changes(self, call: HostCall, id: str | None = None, limit: int | None = 50) -> HostReply:
@@ -232,18 +222,16 @@ class MemoryFunctions:
         self._writable({})
         return HostReply(self._staging.forget(_id(id)), wrote=True)
 
-    def table(self, call: HostCall, position: Any) -> HostReply:
-        """What the worker's replica of `memories` lacks, and the cell's own writes on top."""
+    def table(self, call: HostCall, position: Any, seen: Any) -> HostReply:
+        """What the worker's replica of `memories` lacks, and the cell's own writes since `seen`."""
         if position is not None:
             position = Position(*position)
             if not all(type(part) is int and 0 <= part < 2**63 for part in position):
                 raise InputError("a position is three whole numbers")
+        seen, preview = checked_count("seen", seen), self._staging.preview()
+        pending, seen = preview.rows_after(seen) if preview else ([], 0)
         update, descriptor = update_for(self._store, position)
-        pending = []
-        if self._staging.writes:
-            with self._staging.applied():
-                pending = changes_after(self._store, update.position).rows
-        return HostReply([update, pending], descriptor=descriptor)
+        return HostReply([update, pending, seen], descriptor=descriptor)
 
     def marks(self, call: HostCall, ids: Any) -> HostReply:
         """For `grep`, which runs in the worker: the marks of the rows that have any."""
@@ -253,8 +241,7 @@ class MemoryFunctions:
             )
 
     def sessions(self, call: HostCall) -> HostReply:
-        with self._staging.applied():
-            return _plain_frame(Session, self._store.sessions())
+        return _plain_frame(Session, self._view().sessions())
 
     def save(self, call: HostCall, name: str, source: str) -> HostReply:
         fields = {"type": FUNCTION, "key": f"{FUNCTION}:{name}", "importance": 0.3}
@@ -281,33 +268,21 @@ class MemoryFunctions:
         first = checked_count("start", start)
         return _plain_frame(ToolCall, self._calls[first : first + _PAGE])
 
+    def _view(self) -> "Store | Preview":
+        """The store, with the cell's own writes."""
+        return self._staging.preview() or self._store
+
     def _search(self, query: str, filters: dict[str, Any], count: int) -> list[Hit]:
-        written = self._staging.written
-        found = self._store.search(query, count + len(written), touch=False, **filters)
-        hits = [hit for hit in found if hit.id not in written]
-        if written:
-            hits = [*self._own_hits(query, filters, found), *hits]
-        return hits[:count]
+        find = partial(self._store.search, query, touch=False, **filters)
+        if (preview := self._staging.preview()) is None:
+            return find(count)
+        hits = besides(preview.written, count, find)
+        best = max((hit.score for hit in hits), default=1.0)
+        narrowing = {k: v for k, v in filters.items() if k not in ("explain", "semantic")}
+        return [*preview.matches(query, count, best, narrowing), *hits][:count]
 
     def _room(self, tokens: Any) -> Room:
         return Room.of(tokens, self._store.settings.repl.output_chars * 8 // 10)
-
-    def _own_hits(self, query: str, filters: dict[str, Any], found: list[Hit]) -> list[Hit]:
-        """The cell's own writes are in no index yet, so they match by the words that they share."""
-        words = set(re.findall(r"\w+", query.casefold()))
-        words = words.difference(STOP_WORDS) or words
-        narrowing = {k: v for k, v in filters.items() if k not in ("explain", "semantic")}
-        with self._staging.applied():
-            narrowing.setdefault("id", list(self._staging.written))
-            own = self._store.recall(**narrowing)
-        best = max((hit.score for hit in found), default=1.0)
-        hits = []
-        for memory in (memory for memory in own if memory.id in self._staging.written):
-            text = memory.content.casefold()
-            if shared := sum(word in text for word in words):
-                hit = Hit(**vars(memory), score=best, relevance=shared / len(words))
-                hits.append((shared, hit))
-        return [hit for _, hit in sorted(hits, key=lambda pair: -pair[0])]
 
     def _screened(self, content: Any) -> tuple[Any, list[str]]:
         """`content` without credentials, and the untrusted memory that it copies, if any."""

@@ -19,12 +19,15 @@ class LiveTables:
         self._replica = Replica()
         self._fetched: dict[str, tuple[Any, pd.DataFrame]] = {}
         self._revision: Any = None
+        self._seen = 0
+        """How far the replica has been told of the cell's own writes."""
         self._stale: set[str] = set()
         self._given: dict[str, pd.DataFrame] = {}
 
     def begin(self, revision: Any) -> None:
-        self._revision = revision
+        self._revision, self._seen = revision, 0
         self._stale = set(TABLES)
+        self._replica.unstage()
 
     def prepare(self, words: frozenset[str]) -> None:
         """Load what a cell names only in a string or an attribute, as in `query('@sessions')`."""
@@ -33,7 +36,7 @@ class LiveTables:
             self.refresh(name)
 
     def written(self) -> None:
-        self.begin(None)
+        self._revision, self._stale = None, set(TABLES)
 
     def refresh(self, name: str) -> None:
         """Bind `name` to its table as it is now, unless this cell has bound it to another thing."""
@@ -80,10 +83,11 @@ class LiveTables:
         return frame
 
     def _memories(self) -> pd.DataFrame:
-        reply = self._host.call("<memories>", [self._replica.position], {})
-        update, pending = reply["value"]
+        reply = self._host.call("<memories>", [self._replica.position, self._seen], {})
+        update, pending, self._seen = reply["value"]
         self._replica.apply(Update(*update), reply["descriptor"])
-        return in_zone(self._replica.frame(pending), times.zone)
+        self._replica.stage(pending)
+        return in_zone(self._replica.frame(), times.zone)
 
     def _whole(self, name: str) -> pd.DataFrame:
         known = self._fetched.get(name)
