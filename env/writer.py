@@ -353,12 +353,11 @@ def _new_version(writer: Writer, stored: Stored, new: Memory, given: Mapping[str
     if not (live and "created_at" in given and new.valid_from < old.valid_from):
         return Added(writer.revise(stored, **vars(new)), "updated")
     # It happened before the current version did, so it joins the history.
-    past = [version for version, _ in versions.history(writer.connection, writer.user, old.id)]
-    if any(
-        (version.content, version.valid_from) == (new.content, new.valid_from) for version in past
-    ):
+    same_time = versions.starting_at(writer.connection, writer.user, old.id, new.valid_from)
+    if new.content in same_time:
         return Added(old, "merged")
-    end = min(version.valid_from for version in past if version.valid_from > new.valid_from)
+    following = versions.next_start(writer.connection, writer.user, old.id, new.valid_from)
+    end = min(following or old.valid_from, old.valid_from)
     return Added(writer.revise(stored, past=replace(new, valid_to=end)), "updated")
 
 

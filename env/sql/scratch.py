@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.migrate import migrate
@@ -16,7 +15,7 @@ FIRST = 2**60
 def create() -> Connection:
     connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA temp_store = MEMORY")  # A purge could not find a temporary file.
-    migrate(connection, Path(":memory:"))
+    migrate(connection, "the scratch database")
     connection.executemany(
         "INSERT INTO sqlite_sequence VALUES (?, ?)", [("memories", FIRST), ("changes", FIRST)]
     )

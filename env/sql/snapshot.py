@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlm_memory.env.sql.database import Connection
+from rlm_memory.env.sql.dialect import on_sqlite
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_json, to_row
 from rlm_memory.memory import FIELDS, Memory
 
@@ -23,7 +24,7 @@ def changed_columns(connection: Connection, user: str, since: int) -> Iterator[l
 
     Making a Python object of each value is most of the cost of reading many rows.
     """
-    if not isinstance(connection, sqlite3.Connection):
+    if not on_sqlite(connection):
         yield from (list(zip(*rows, strict=True)) for rows in changed(connection, user, since))
         return
     # SQLite's JSON rounds real numbers, so those come as they are.

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.dialect import GREATEST
-from rlm_memory.env.sql.rows import COLUMNS, to_memory, to_micros, to_row
+from rlm_memory.env.sql.rows import COLUMNS, from_micros, to_memory, to_micros, to_row
 from rlm_memory.memory import FIELDS, Memory
 
 ALL_VERSIONS = (
@@ -20,11 +20,25 @@ def archive(connection: Connection, memory: Memory, change_id: int) -> None:
 
 def end_validity(connection: Connection, user: str, id: str, time: datetime) -> None:
     """Say that no earlier version of a memory held past `time`."""
-    connection.execute(
-        f"UPDATE versions SET valid_to = {GREATEST}(valid_from, :time) "
-        "WHERE user_id = :user AND id = :id AND (valid_to IS NULL OR valid_to > :time)",
-        {"time": to_micros(time), "user": user, "id": id},
-    )
+    for later in ("IS NULL", "> :time"):  # Apart, each is one range of the index.
+        connection.execute(
+            f"UPDATE versions SET valid_to = {GREATEST}(valid_from, :time) "
+            f"WHERE user_id = :user AND id = :id AND valid_to {later}",
+            {"time": to_micros(time), "user": user, "id": id},
+        )
+
+
+def starting_at(connection: Connection, user: str, id: str, time: datetime) -> list[str]:
+    """The contents of the earlier versions that held from exactly `time`."""
+    sql = "SELECT content FROM versions WHERE user_id = ? AND id = ? AND valid_from = ?"
+    return [content for (content,) in connection.execute(sql, (user, id, to_micros(time)))]
+
+
+def next_start(connection: Connection, user: str, id: str, time: datetime) -> datetime | None:
+    """When the first earlier version that began after `time` did so."""
+    sql = "SELECT min(valid_from) FROM versions WHERE user_id = ? AND id = ? AND valid_from > ?"
+    start = connection.execute(sql, (user, id, to_micros(time))).fetchone()[0]
+    return None if start is None else from_micros(start)
 
 
 def history(connection: Connection, user: str, id: str) -> list[tuple[Memory, int]]:

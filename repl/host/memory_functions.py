@@ -273,7 +273,9 @@ class MemoryFunctions:
         return self._staging.preview() or self._store
 
     def _search(self, query: str, filters: dict[str, Any], count: int) -> list[Hit]:
-        find = partial(self._store.search, query, touch=False, **filters)
+        def find(count: int) -> list[Hit]:
+            return self._store.search(query, count, touch=False, **filters)
+
         if (preview := self._staging.preview()) is None:
             return find(count)
         hits = besides(preview.written, count, find)

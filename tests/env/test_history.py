@@ -128,3 +128,20 @@ def test_one_user_cannot_see_or_undo_the_changes_of_another(store, home):
         assert bob.changes() == []
         with pytest.raises(NotFoundError):
             bob.undo(store.changes()[0].id)
+
+
+@pytest.mark.parametrize("step", [1, -1, 37], ids=["oldest first", "newest first", "mixed"])
+def test_versions_under_one_key_cost_the_same_however_many_there_are(store, step):
+    def steps_to_add(key, count):
+        times = [1_700_000_000 + 60 * (n * step % count) for n in range(1, count + 1)]
+        steps = []
+        with store.transaction("add") as writer:
+            # SQLite's own count of its work, which a busy machine does not change.
+            writer.connection.set_progress_handler(lambda: steps.append(1), 100)
+            writer.add_many({"content": f"at {t}", "key": key, "created_at": t} for t in times)
+            writer.connection.set_progress_handler(None, 0)
+        for time in times[::9]:
+            assert [m.content for m in store.as_of(time + 1) if m.key == key] == [f"at {time}"]
+        return len(steps)
+
+    assert steps_to_add("long", 300) < 12 * steps_to_add("short", 30)

@@ -141,3 +141,19 @@ def test_strength_and_bucket_agree_with_the_lifecycle(home):
         expected = [importance.strength(m, now[0], store.settings.lifecycle) for m in stored]
     assert list(frame.strength) == pytest.approx(expected)
     assert list(frame.bucket) == [importance.bucket(memory.importance) for memory in stored]
+
+
+def test_awkward_values_come_through_the_file_unchanged(store):
+    texts = ['a","b', "nul \0 inside", "null", "\\u0041 \n\t\x7f 😀", '"', "same", "same"]
+    store.add_many(
+        {
+            "content": text,
+            "role": "user",
+            "speaker": "," * n or None,
+            "importance": (0.1 + 0.2) ** n,
+        }
+        for n, text in enumerate(texts)
+    )
+    assert_equals_store(store.to_pandas(), store)
+    store.add_many({"content": "null", "seq": 2**61 + 1, "source": "[1,1]"} for _ in range(5))
+    assert_equals_store(store.to_pandas(), store)
