@@ -5,6 +5,7 @@ that read or write files do that part here, and those that run code have routes 
 """
 
 import os
+import re
 import shutil
 import sys
 from argparse import Namespace
@@ -168,8 +169,9 @@ def _throwaway_store(client: Client) -> Iterator["MemoryStore"]:
     from rlm_memory import MemoryStore
 
     search = replace(client.settings.search, semantic=False)
+    own = replace(client.settings, user=client.call("/v1/me")["user"], database=None, search=search)
     with TemporaryDirectory(prefix="rlm-memory-") as folder:
-        settings = replace(client.settings, home=Path(folder), search=search)
+        settings = replace(own, home=Path(folder))
         with MemoryStore(settings=settings) as store:
             yield store
 
@@ -178,7 +180,6 @@ def _import(client: Client, args: Namespace) -> int:
     from rlm_memory.harness_bridges.cli.commands import transfer
 
     transfer.check_import(args)
-    client.call("/v1/me")  # A wrong address or token shows before the files are read.
     args.project = args.project and _project(client, args.project)
     with _throwaway_store(client) as store:
         read = transfer.read_in(store, Namespace(**vars(args) | {"dry_run": False}))
@@ -187,7 +188,8 @@ def _import(client: Client, args: Namespace) -> int:
         summary = replace(read, id=None, dry_run=args.dry_run)
         if size := lines.stat().st_size:
             headers = {"Content-Type": "application/x-ndjson", "Content-Length": str(size)}
-            name = quote(os.fsencode(", ".join(map(os.path.basename, args.paths))[:200] or "-"))
+            names = ", ".join(Path(each).absolute().name for each in args.paths)
+            name = quote(re.sub(r"[^\w ,.-]", "_", names)[:150] + " (sent)")
             with lines.open("rb") as body, progress("Sending"):
                 path = f"/v1/import?name={name}&format=jsonl&dry_run={args.dry_run}"
                 summary = _combined(summary, client.call(path, body, headers=headers))

@@ -130,6 +130,8 @@ class Client:
                     if response.status >= 300:
                         raise self._refusal(response)
                     yield response
+                    if response.length:  # Reading in pieces ends quietly where a body is cut off.
+                        raise HTTPException(f"{response.length:,} bytes are missing")
 
     def project(self, folder: projects.Folder) -> str | None:
         """The folder's project, by the name that the server knows its repository by."""

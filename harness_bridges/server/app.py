@@ -18,6 +18,7 @@ from rlm_memory.harness_bridges.server.listening import listen
 from rlm_memory.harness_bridges.server.routes import (
     Visiting,
     cells,
+    clients,
     memories,
     reply,
     sessions,
@@ -87,7 +88,8 @@ def make_app(service: Service) -> ASGIApp:
     )
     v1 = APIRouter()
     v1.get("/me", response_model=Identity)(me)
-    for router in (v1, memories.router, sessions.router, cells.router, transfer.router):
+    subjects = (memories, sessions, cells, transfer, clients)
+    for router in (v1, *(subject.router for subject in subjects)):
         app.include_router(router, prefix="/v1")
     app.router.routes += mcp.routes
     _add_health(app, service)

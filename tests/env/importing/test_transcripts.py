@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from rlm_memory.env.actions import cleaned
-from rlm_memory.env.capturing import save_turns
+from rlm_memory.env.capturing import is_new, save_turns, skip_origins
 from rlm_memory.env.importing.formats import claude_code, openclaw
 from rlm_memory.env.importing.formats.agent_turns import read_on
 from rlm_memory.errors import InputError
@@ -273,7 +273,8 @@ def test_another_programs_database_is_refused_by_name(store):
 def test_a_prompt_that_the_plugin_saw_at_another_time_is_not_imported_again(store, write):
     asked, reply = ({"role": role, "content": "Hi"} for role in ("user", "assistant"))
     rows = openclaw_session("s", asked, reply)
-    history = History(store, "s", [asked | {"timestamp": 1772615699000}, rows[-1]["message"]])
+    messages = [asked | {"timestamp": 1772615699000}, rows[-1]["message"]]
+    history = History(lambda origin: is_new(store, origin), "s", messages)
     save_turns(store, history.turns)
-    history.mark_saved()
+    skip_origins(store, history.marks, history.copies)
     assert (store.import_paths(write("s.jsonl", rows)).added, store.count()) == (0, 2)
