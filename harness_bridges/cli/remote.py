@@ -12,6 +12,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -177,12 +178,15 @@ def _throwaway_store(client: Client) -> Iterator["MemoryStore"]:
 
 
 def _import(client: Client, args: Namespace) -> int:
+    from rlm_memory.env.importing.run import import_paths
     from rlm_memory.harness_bridges.cli.commands import transfer
 
     transfer.check_import(args)
     args.project = args.project and _project(client, args.project)
     with _throwaway_store(client) as store:
-        read = transfer.read_in(store, Namespace(**vars(args) | {"dry_run": False}))
+        # Not the store's own method, which also derives rules. The server does that, and only once.
+        for_real = Namespace(**vars(args) | {"dry_run": False})
+        read = transfer.read_in(store, for_real, partial(import_paths, store))
         lines = store.settings.home / "import.jsonl"
         store.export(lines, forgotten=True)
         summary = replace(read, id=None, dry_run=args.dry_run)
@@ -201,10 +205,13 @@ def _combined(read: "ImportSummary", stored: dict[str, Any]) -> "ImportSummary":
     """What was found in the files is known here, and what of it was new, on the server."""
     own = {name: stored[name] for name in ("id", "resumed", "added", "actions")}
     more = {name: stored[name] + getattr(read, name) for name in ("updated", "merged", "known")}
+    if not (stored["added"] or stored["updated"]):  # Then the files' own versions are known too.
+        more |= {"updated": 0, "known": more["known"] + read.updated}
     return replace(read, **own, **more)
 
 
 def _export(client: Client, args: Namespace) -> int:
+    from rlm_memory.env.importing.run import import_paths
     from rlm_memory.harness_bridges.cli.commands import transfer
 
     route = f"/v1/export?forgotten={args.forgotten}"
@@ -216,6 +223,6 @@ def _export(client: Client, args: Namespace) -> int:
         with client.opened(route) as response, open(lines := f"{folder}/all.jsonl", "wb") as file:
             shutil.copyfileobj(response, file)
         if os.path.getsize(lines):
-            store.import_paths(lines)
+            import_paths(store, lines)
         transfer.write_out(store, args)
     return 0

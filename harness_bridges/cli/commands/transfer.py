@@ -3,6 +3,7 @@
 import gc
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rlm_memory.errors import EmbedderError, InputError
@@ -71,14 +72,16 @@ def check_import(args: Namespace) -> None:
         raise InputError("--undo has no dry run; --list shows what can be undone")
 
 
-def read_in(store: "MemoryStore", args: Namespace) -> "ImportSummary":
+def read_in(
+    store: "MemoryStore", args: Namespace, import_paths: Callable[..., "ImportSummary"]
+) -> "ImportSummary":
     options = {name: getattr(args, name) for name in _PASSED_ON}
     thresholds = gc.get_threshold()
     # Imported records hold no reference cycles, yet collecting garbage took a tenth of the time.
     gc.set_threshold(200_000)
     try:
         with progress("Importing") as report:
-            summary = store.import_paths(
+            summary = import_paths(
                 args.paths, progress=report, columns=_columns(args.map or []), **options
             )
     except KeyboardInterrupt:
@@ -101,7 +104,7 @@ def show_import(args: Namespace, summary: "ImportSummary") -> None:
 
 
 def _import(store: "MemoryStore", args: Namespace) -> None:
-    show_import(args, read_in(store, args))
+    show_import(args, read_in(store, args, store.import_paths))
     if not (args.no_wait or args.dry_run):
         try:
             with progress("Embedding (keyword search works already)") as report:
