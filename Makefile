@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 DEMO := $(BIN)/rlm-memory --home build/demo
 
-.PHONY: demo test test-slow lint docs constraints
+.PHONY: demo test test-slow postgres lint docs constraints
 
 demo: .venv/installed
 	@rm -rf build/demo
@@ -17,6 +17,9 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -m slow --timeout 900
+
+postgres: .venv/installed-dev
+	.ci/postgres
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

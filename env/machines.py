@@ -65,8 +65,10 @@ def write_consent(settings: Settings, text: str) -> None:
 
 
 def purges_so_far(settings: Settings) -> int:
-    with borrowed(settings) as db, db.reading() as connection:
-        return changes.revision(connection, settings.user).purges
+    with borrowed(settings) as db:
+        follow_purges(db, settings)  # Now, or it would later take the new trajectory too.
+        with db.reading() as connection:
+            return changes.revision(connection, settings.user).purges
 
 
 def share_trajectory(settings: Settings, path: Path, purges: int) -> None:

@@ -1,5 +1,6 @@
 """`rlm-memory eval NAME` and `rlm-memory bench NAME`. Only the one that is named is imported."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Collection
@@ -32,6 +33,7 @@ BENCHMARKS = (
     "lifecycle",
     "loop",
     "named",
+    "postgres",
     "sandbox",
     "search",
 )
@@ -55,6 +57,9 @@ class EvalParser(ArgumentParser):
         }
         args = self.parse_args(self._outer.options, Namespace(**shared))
         self._outer.json = args.json  # The caller prints errors, and must know how.
+        # Their stores are throwaway ones, which must never land on the user's own server.
+        os.environ.pop("RLM_MEMORY_DATABASE", None)
+        args.set = [*args.set, "database=none"]
         return args
 
 

@@ -1,5 +1,6 @@
 """Writers in other processes, to be run side by side or killed at random."""
 
+import os
 import random
 import subprocess
 import sys
@@ -9,19 +10,23 @@ from itertools import count
 from pathlib import Path
 
 from rlm_memory import MemoryStore
+from rlm_memory.settings.loading import variable_for
 
 
 def start_writer(
-    home: Path, name: str, writes: int = 0, semantic: bool = False
+    home: Path, name: str, writes: int = 0, semantic: bool = False, **settings: str
 ) -> "subprocess.Popen[str]":
     """A process that prints each word once it is stored and found. With no `writes`, for ever."""
     command = [sys.executable, "-m", __name__, str(home), name, str(writes), str(int(semantic))]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    variables = os.environ | {variable_for(key): value for key, value in settings.items()}
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
 
 
-def kill_writer(home: Path, name: str, chance: random.Random, semantic: bool = False) -> list[str]:
+def kill_writer(
+    home: Path, name: str, chance: random.Random, semantic: bool = False, **settings: str
+) -> list[str]:
     """Kill a writer at a random moment of its work. Returns the words that it had acknowledged."""
-    with start_writer(home, name, semantic=semantic) as writer:
+    with start_writer(home, name, 0, semantic, **settings) as writer:
         assert writer.stdout is not None
         first = writer.stdout.readline()
         time.sleep(chance.uniform(0, 0.5 if semantic else 0.05))

@@ -18,6 +18,8 @@ from rlm_memory.decoding import decode
 from rlm_memory.errors import ConfigError
 from rlm_memory.files import replacing
 from rlm_memory.settings import Settings
+from rlm_memory.settings.addresses import passwords_in
+from rlm_memory.settings.loading import _read_file
 
 OUR_NAME = "rlm-memory"
 
@@ -124,8 +126,22 @@ def command_for(
     `-P` keeps the folder that the host runs in off the import path.
     """
     scope = [f"--home={settings.home}", f"--agent={settings.agent}", f"--user={settings.user}"]
+    overrides = [pair for pair in overrides if not pair.startswith("database=")]
+    overrides += _database_override(settings) if url is None else []
     more = [f"--url={url}"] * (url is not None) + [f"--set={pair}" for pair in overrides]
     return (sys.executable, "-P", "-m", "rlm_memory", *scope, *more)
+
+
+def _database_override(settings: Settings) -> list[str]:
+    """A host's settings and its commands can be read by other accounts, so no password goes in."""
+    if settings.database == _read_file(settings.home / "config.toml").get("database"):
+        return []
+    if passwords_in(settings.database or ""):
+        raise ConfigError(
+            "the database's URL holds a password, which must not go into a host's settings. Put "
+            f"`database` in {settings.home / 'config.toml'}, or the password in ~/.pgpass"
+        )
+    return [f"database={settings.database or 'none'}"]
 
 
 _LIMIT = 64 * 2**20

@@ -100,7 +100,8 @@ def _set_up(trajectory: Trajectory, settings: Settings | None) -> Iterator[str]:
     if writes:
         yield "scratch = TemporaryDirectory()  # This run wrote to memory, so it reruns on a copy."
         yield 'store.backup(Path(scratch.name, "default.sqlite"))'
-        yield 'store = MemoryStore(scratch.name, "default", store.settings.user)'
+        yield 'user, local = store.settings.user, {"database": None}'
+        yield 'store = MemoryStore(scratch.name, "default", user, settings=local)'
     if data.get("context_path"):
         yield f"context = Path({str(data['context_path'])!r})"
     elif data.get("has_context"):

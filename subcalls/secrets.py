@@ -5,6 +5,7 @@ import re
 from urllib.parse import unquote
 
 from rlm_memory.settings import Settings
+from rlm_memory.settings.addresses import passwords_in
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN(?!S|IZER)|SECRET|PASSWORD|CREDENTIAL|AUTHORIZATION", re.I)
 _KEY_SHAPE = re.compile(r"\bsk-[\w*-]{6,}|(?<=Bearer )\S{6,}|(?<=://)[^/\s@]+(?=@)|(?<=key=)[\w-]+")
@@ -16,6 +17,7 @@ _MARK = "[redacted]"
 class Secrets:
     def __init__(self, settings: Settings) -> None:
         values = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+        values.update(passwords_in(settings.database or ""))
         for model in map(settings.for_model, ["", *settings.models]):
             named = {**model.parameters, **model.parameters.get("extra_headers", {})}
             values |= {str(value) for name, value in named.items() if _SECRET_NAME.search(name)}

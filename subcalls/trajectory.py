@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from rlm_memory import clock, home
 from rlm_memory.budget import Usage
-from rlm_memory.errors import InputError, NotFoundError
+from rlm_memory.env import machines
+from rlm_memory.errors import InputError, NotFoundError, StoreError
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.secrets import Secrets
 from rlm_memory.subcalls.storage import Folder
@@ -30,13 +31,20 @@ _FIELDS: dict[str, Any] = {
 
 
 class TrajectoryWriter:
-    """A listener. Each line is written at once, so a crash leaves all that came before it."""
+    """A listener. Each line is written at once, so a crash leaves all that came before it.
+
+    With a store on a server, other machines get the file once it is closed.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self._secrets = Secrets(settings)
+        self._settings, self._secrets = settings, Secrets(settings)
+        self._purges: int | None = None
         self._file: int | None = None
         self.path: Path | None = None
         if settings.calls.trajectories:
+            if settings.database:
+                with contextlib.suppress(StoreError):
+                    self._purges = machines.purges_so_far(settings)
             name = f"{clock.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.jsonl"
             path = Folder(settings, _FOLDER).path / name
             with contextlib.suppress(OSError):
@@ -57,6 +65,9 @@ class TrajectoryWriter:
         file, self._file = self._file, None
         if file is not None:
             os.close(file)
+            if self.path and self._purges is not None:
+                with contextlib.suppress(StoreError, OSError):
+                    machines.share_trajectory(self._settings, self.path, self._purges)
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,8 @@ def read_trajectory(path: str | os.PathLike[str]) -> Trajectory:
 
 def trajectory_paths(settings: Settings) -> list[Path]:
     """This user's, newest first."""
+    if settings.database:
+        machines.fetch_trajectories(settings)
     files = (home.user_path(settings) / _FOLDER).glob("*.jsonl")
     return sorted(files, key=lambda file: (file.name[:15], file.stat().st_mtime), reverse=True)
 

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,7 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    about = "keep each test's stores on the server at RLM_TEST_POSTGRES"
+    about = "keep each test's stores on PostgreSQL; see .ci/postgres"
     parser.addoption("--postgres", action="store_true", help=about)
 
 
@@ -43,13 +43,14 @@ def _own_database():
     """The URL of a database that this process made on the server, and a connection to it."""
     import psycopg
 
-    server, name = os.environ["RLM_TEST_POSTGRES"], f"rlm_test_{os.urandom(4).hex()}"
-    url = urlsplit(server)._replace(path=f"/{name}").geturl()
-    with psycopg.connect(server, autocommit=True) as administrator:
-        administrator.execute(f"CREATE DATABASE {name}")
-        with psycopg.connect(url, autocommit=True) as connection:
-            yield url, connection
-        administrator.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    from rlm_memory.evals.servers import ThrowawayServer, scratch_database
+
+    with contextlib.ExitStack() as stack:
+        if not (server := os.environ.get("RLM_TEST_POSTGRES")):
+            programs = Path(os.environ["RLM_TEST_POSTGRES_BIN"])
+            server = stack.enter_context(ThrowawayServer(programs, "-c", "fsync=off")).url
+        url = stack.enter_context(scratch_database(server))
+        yield url, stack.enter_context(psycopg.connect(url, autocommit=True))
 
 
 @pytest.fixture(autouse=True)

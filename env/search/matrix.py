@@ -74,3 +74,9 @@ class VectorMatrix:
         rows = np.searchsorted(places, self._later[later])
         np.add.at(sums, rows, self._matrix[len(self.ns) + later])
         return dict(zip(self.ns[places].tolist(), unit(sums), strict=True))
+
+    def by_memory(self) -> dict[int, Vectors]:
+        """Each memory's chunks, in order."""
+        order = np.argsort(self._owners, kind="stable")
+        starts = np.searchsorted(self._owners[order], self.ns)
+        return dict(zip(self.ns.tolist(), np.split(self._matrix[order], starts)[1:], strict=True))

@@ -20,8 +20,8 @@ _LEFT_OUT = ("keyword", "speakers", "vector_", "sqlite_", "migrations", "unfinis
 
 class CopiedTable(NamedTuple):
     name: str
-    columns: list[str]
-    order: list[str]
+    columns: tuple[str, ...]
+    order: tuple[str, ...]
     """Columns that tell its rows apart, and sort alike on both engines."""
     counter: str | None
     """The column that the database numbers."""
@@ -41,9 +41,8 @@ def copied_tables() -> list[CopiedTable]:
             if name == "sessions":
                 columns, key, counter = [*columns, "rowid"], ["rowid"], "rowid"
             if not name.startswith(_LEFT_OUT):
-                found.append(
-                    CopiedTable(name, columns, key or ["user_id", "id", "version"], counter)
-                )
+                order = tuple(key) or ("user_id", "id", "version")  # `versions` has no primary key.
+                found.append(CopiedTable(name, tuple(columns), order, counter))
     return found
 
 

@@ -24,8 +24,12 @@ IN_LIST = "IN (SELECT value FROM json_each(?))"
 """Matches a list of any length, passed as one JSON parameter."""
 
 
-# PostgreSQL's JSON refuses NUL too, so it becomes the pair that stands for it in text.
-_JSONB = r"replace({}, '\u0000', '\u0001\u0001')::jsonb"
+# PostgreSQL's JSON refuses NUL too, so it becomes the pair that stands for it in text. Escaped
+# backslashes are respelled first, so that none is taken for the start of an escape.
+_JSONB = (
+    r"replace(replace(replace({}, '\\', '\u005c'), '\u0001', '\u0001\u0002'), "
+    r"'\u0000', '\u0001\u0001')::jsonb"
+)
 _HAS_TAG = either(
     "EXISTS (SELECT 1 FROM json_each(memories.tags) WHERE value = ?)",
     f"jsonb_exists({_JSONB.format('memories.tags')}, ?)",

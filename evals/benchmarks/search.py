@@ -88,7 +88,7 @@ class WordSums:
         return total
 
 
-class _SyntheticStore(MemoryStore):
+class SyntheticStore(MemoryStore):
     def _make_embedder(self, name: str) -> "WordSums":
         return WordSums()
 
@@ -107,7 +107,7 @@ class BenchStore:
             search["embedder"] = "openai/synthetic"
         changes = {f"search.{key}": value for key, value in search.items()}
         settings = load_settings(self.home, changes, agent="bench", user="bench")
-        return _SyntheticStore(settings=settings)
+        return SyntheticStore(settings=settings)
 
     def fill(self) -> list[Figure]:
         with self.open() as store:
@@ -142,7 +142,7 @@ def _reads(bench: BenchStore, count: int, scratch: Path) -> list[Figure]:
             del memories, found, vectors
         searches["keywords"] = partial(store.search, semantic=False)
         searches["filtered"] = partial(store.search, type="preference")
-        times = _timed(searches, queries)
+        times = timed(searches, queries)
     middle = {name: median(each) for name, each in times.items()}
     tail = {name: percentile(each, 0.95) for name, each in times.items()}
     figures = [
@@ -166,7 +166,7 @@ def _reads(bench: BenchStore, count: int, scratch: Path) -> list[Figure]:
     return [*figures, Figure("Exact top 10 that approximate search finds", overlap, at_least=0.95)]
 
 
-def _timed(
+def timed(
     searches: dict[str, Callable[[str], object]], queries: Sequence[str]
 ) -> dict[str, list[float]]:
     """Milliseconds for each query. The searches take turns, so that a busy spell slows them all."""

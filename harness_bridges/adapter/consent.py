@@ -8,10 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
 
+from rlm_memory.env.machines import consent_path, read_consent, write_consent
 from rlm_memory.errors import ConfigError
-from rlm_memory.files import write_whole
 from rlm_memory.harness_bridges.adapter.conversation import Conversation
-from rlm_memory.home import user_path
 from rlm_memory.settings import Settings
 
 _FORMAT = 1
@@ -28,21 +27,21 @@ class Consent:
     @classmethod
     def load(cls, settings: Settings) -> Self:
         """A damaged file is an error, which stops capture: it may have held a pause."""
-        path = _path(settings)
+        if (text := read_consent(settings)) is None:
+            return cls(settings, None, [], [])
         try:
-            saved = json.loads(path.read_bytes())
+            saved = json.loads(text)
             if saved["format"] != _FORMAT:
                 raise ValueError("it is from a newer release")
             pauses = [(float(start), float(end)) for start, end in saved["pauses"]]
             return cls(settings, saved["paused_since"], pauses, list(saved["folders"]))
-        except FileNotFoundError:
-            return cls(settings, None, [], [])
         except (ValueError, KeyError, TypeError) as error:
+            path = "the consent in shared_files" if settings.database else consent_path(settings)
             raise ConfigError(f"cannot read {path} ({error}); delete it to start over") from None
 
     def save(self) -> None:
         values = {"paused_since": self.paused_since, "pauses": self.pauses, "folders": self.folders}
-        write_whole(_path(self.settings), json.dumps({"format": _FORMAT, **values}))
+        write_consent(self.settings, json.dumps({"format": _FORMAT, **values}))
 
     @property
     def capturing(self) -> bool:
@@ -78,8 +77,3 @@ def _matches(folder: Path, pattern: str) -> bool:
         return fnmatchcase(folder.name, pattern.rstrip("/"))
     whole = os.path.realpath(pattern) if os.path.isabs(pattern) else f"*/{pattern.rstrip('/')}"
     return str(folder) == whole or fnmatchcase(str(folder), whole)
-
-
-def _path(settings: Settings) -> Path:
-    """Outside the user's folder, because a purge must not switch capture back on."""
-    return settings.home / f"{settings.agent}.capture" / f"{user_path(settings).name}.json"

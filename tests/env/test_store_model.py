@@ -18,6 +18,7 @@ from io import StringIO
 from itertools import count
 from pathlib import Path
 
+import psycopg
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
@@ -32,6 +33,7 @@ from hypothesis.stateful import (
 
 from rlm_memory import MemoryStore, Repl
 from rlm_memory.env.backups import problems
+from rlm_memory.env.sql.migrate import tables
 from rlm_memory.env.watching import unwatch, watched_folders
 from rlm_memory.errors import NotFoundError
 from rlm_memory.harness_bridges.cli.main import main
@@ -111,6 +113,9 @@ class Stores(RuleBasedStateMachine):
         for each in (*self.repls.values(), *self.stores.values()):
             each.close()
         shutil.rmtree(self.folder)
+        if url := self.stores["ada"].settings.database:
+            with psycopg.connect(url) as connection:
+                connection.execute("DROP SCHEMA rlm_memory_default CASCADE")
         assert found == []
 
     def holders(self, words):
@@ -118,7 +123,15 @@ class Stores(RuleBasedStateMachine):
         command = ["grep", "-r", "-l", "-a", "-F", "-D", "skip", "\n".join(words), self.home]
         found = subprocess.run(command, capture_output=True, text=True)
         assert found.returncode in (0, 1), found.stderr
-        return set(map(Path, found.stdout.splitlines()))
+        return set(map(Path, found.stdout.splitlines())) | self.tables_holding(words)
+
+    def tables_holding(self, words):
+        """On a server. A whole table counts as the database's file does."""
+        if not (db := self.stores["ada"].db).shared:
+            return set()
+        with db.reading() as connection:
+            rows = [connection.execute(f"SELECT * FROM {t}").fetchall() for t in tables(connection)]
+        return {self.home / "default.sqlite"} if any(w in str(rows) for w in words) else set()
 
     def cli(self, user, *words):
         options = [f"--set={key}={value}" for key, value in self.settings_of_store.items()]

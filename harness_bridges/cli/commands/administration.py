@@ -1,4 +1,4 @@
-"""The commands that back up, restore and check a store."""
+"""The commands that back up, restore, copy and check a store."""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.clock import now
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.cli.commands import command
-from rlm_memory.harness_bridges.cli.output import emit
+from rlm_memory.harness_bridges.cli.output import emit, progress
 from rlm_memory.harness_bridges.cli.scope import open_store, settings_from
 
 if TYPE_CHECKING:
@@ -39,6 +39,30 @@ def restore_command(args: Namespace) -> None:
     spare = restore(settings_from(args), args.path, now())
     kept = f"; the store as it was is in {spare}" if spare else ""
     emit(args, {"restored": args.path, "replaced": spare}, f"restored {args.path}{kept}")
+
+
+def _copy_options(parser: ArgumentParser) -> None:
+    about = "a postgresql:// URL, or a home for SQLite; the store there must be empty"
+    parser.add_argument("--to", metavar="URL_OR_HOME", required=True, help=about)
+
+
+@command(_copy_options)
+def copy_command(args: Namespace) -> None:
+    """Copy the agent's store, with all its users and history, between SQLite and PostgreSQL.
+
+    Every row is read back and compared. If it is cut short, run it again to go on. Other accounts
+    can see a command line, so give a password in PGPASSWORD or ~/.pgpass.
+    """
+    from rlm_memory.env.copying import copy_store
+
+    with progress("Copying and verifying") as report:
+        done = copy_store(settings_from(args), args.to, report)
+    lines = [f"copied {done.memories:,} memories to {done.target}; all {done.rows:,} rows verified"]
+    if done.to_embed:
+        lines.append(f"{done.to_embed:,} are not embedded yet; `rlm-memory sync` there does that")
+    if done.source_changed:
+        lines.append("the source was written to meanwhile, and those changes are not in the copy")
+    emit(args, asdict(done), "\n".join(lines))
 
 
 def _doctor_options(parser: ArgumentParser) -> None:
