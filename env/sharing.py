@@ -1,12 +1,18 @@
 """Reads several users' memories as one. Each memory's `user_id` says whose it is."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from rlm_memory.env.sql import users
+from rlm_memory.env.sql.database import Database, UnwritableError
 from rlm_memory.errors import InputError
-from rlm_memory.memory import Hit, Memory
+from rlm_memory.files import remove_folder
+from rlm_memory.home import user_hash, user_path
+from rlm_memory.memory import Hit, Memory, shared_mark
+from rlm_memory.settings import Settings
 
 _MOST_SHARED = 32
 _ORDERS: dict[str, Callable[[Memory], Any]] = {
@@ -27,6 +33,28 @@ def checked_owners(name: str, given: object, user: str) -> tuple[str, ...]:
     return tuple(each for each in dict.fromkeys(owners) if each != user)
 
 
+def note_reader(db: Database, user: str, owners: Iterable[str]) -> None:
+    """Record that the user's cached replies and trajectories may come to quote these owners."""
+    reader = user_hash(user)
+    for owner in map(user_hash, owners):
+        with db.reading() as connection:
+            known = users.is_reader(connection, owner, reader)
+        if not known:
+            with suppress(UnwritableError), db.writing() as connection:
+                users.add_reader(connection, owner, reader)
+
+
+def drop_folders(db: Database, settings: Settings, owner: str) -> None:
+    """After a purge: the folder of the user with this hash, and what their readers kept."""
+    own = user_path(settings).with_name(owner)
+    remove_folder(own)
+    with db.reading() as connection:
+        readers = users.readers(connection, owner)
+    for reader in readers:
+        for name in ("call-cache", "trajectories"):
+            remove_folder(own.with_name(reader) / name)
+
+
 def merged(lists: Sequence[list[Memory]], order: str, limit: int | None) -> list[Memory]:
     """Lists that are each in `order`, as one."""
     if len(lists) == 1:
@@ -34,13 +62,17 @@ def merged(lists: Sequence[list[Memory]], order: str, limit: int | None) -> list
     return sorted(chain(*lists), key=_ORDERS[order])[:limit]
 
 
-def merged_hits(lists: Sequence[list[Hit]], count: int) -> list[Hit]:
+def owner_marks(memory: Memory, reader: str) -> tuple[str, ...]:
+    return () if memory.user_id == reader else (shared_mark(memory.user_id),)
+
+
+def merged_hits(lists: Sequence[list[Hit]], count: int, reader: str) -> list[Hit]:
     """The best of several owners' hits. Among equals, the earlier list's come first.
 
     A score is relative to its owner's best match, however poor that is. So each list is scaled
     until its top score stands to the others' as its best relevance does.
     """
-    found = [hits for hits in lists if hits]
+    found = [_marked(hits, reader) for hits in lists if hits]
     if len(found) <= 1:
         return found[0] if found else []
     tops = [(max(h.score for h in hits), max(h.relevance for h in hits)) for hits in found]
@@ -51,6 +83,11 @@ def merged_hits(lists: Sequence[list[Hit]], count: int) -> list[Hit]:
         for hit in hits
     ]
     return sorted(scaled, key=lambda hit: -round(hit.score, 9))[:count]
+
+
+def _marked(hits: list[Hit], reader: str) -> list[Hit]:
+    marks = owner_marks(hits[0], reader)
+    return [replace(hit, marks=(*marks, *hit.marks)) for hit in hits] if marks else hits
 
 
 def _scaled(hit: Hit, factor: float) -> Hit:

@@ -63,9 +63,10 @@ class Staging:
         return self.written[id] if id in self.written else self._store.get(id)
 
     def known(self, ids: list[str]) -> list[str]:
-        """Those of `ids` that are this user's and not forgotten, counting the staged writes."""
+        """Those of `ids` that are readable and not forgotten, counting the staged writes."""
         with self._store.db.reading() as connection:
-            stored = snapshot.known_ids(connection, self._user, ids)
+            owners = (self._user, *self._store.shared)
+            stored = {id for each in owners for id in snapshot.known_ids(connection, each, ids)}
         return [id for id in ids if self.written.get(id, id in stored)]
 
     def new_ids(self) -> set[str]:
@@ -75,9 +76,12 @@ class Staging:
     def add(self, record: dict[str, Any], sources: list[str]) -> str:
         """The id that the memory will have: an existing one, for a known key or a duplicate."""
         given = checked_fields(record, self._store.settings.zone, self._store.clock())
+        cited = [self._current(source) for source in sources]
+        # No link leads to another user's memory, so its lack of trust is passed on here.
+        sources = [each.id for each in cited if each.user_id == self._user]
+        if any(not each.trusted and each.user_id != self._user for each in cited):
+            given["trusted"] = False
         memory = complete(given, self._user, self._store.clock())
-        for source in sources:
-            self._current(source)
         identity = memory.key if memory.key is not None else fingerprint(memory)
         existing = self._existing_id(identity)
         if existing is None:
@@ -90,6 +94,7 @@ class Staging:
         return memory.id
 
     def update(self, id: str, content: str | None, fields: dict[str, Any]) -> None:
+        self._store.check_own(id)
         old = self._current(id)
         given = checked_update(content, fields, self._store.settings.zone, self._store.clock())
         if not given:
@@ -97,6 +102,7 @@ class Staging:
         self._stage(_Write("update", id, given), replace(old, **given, version=old.version + 1))
 
     def forget(self, id: str) -> bool:
+        self._store.check_own(id)
         if self.get(id) is None:
             return False
         self._stage(_Write("forget", id, {}), None)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from rlm_memory.env.sharing import note_reader
 from rlm_memory.errors import InputError, NotFoundError, SandboxError
 from rlm_memory.repl import reference
 from rlm_memory.repl.host.cell import Cell
@@ -224,6 +225,8 @@ class Sandbox:
     def _reset(self) -> None:
         """Forget all that came from the store."""
         self._purges = 0 if self._store is None else self._store.revision().purges
+        if self._store is not None:
+            note_reader(self._store.db, self._settings.user, self._store.shared)
         self._pager = Pager(self._settings.repl.output_chars)
         self._changes: list[int] = []
 
@@ -285,6 +288,7 @@ class Sandbox:
             "contents": reference.contents(names),
             "functions": ["more", *self._functions, *(of_the_store if stored else ())],
             "absent": {"llm_query": _NO_SUB_CALLS} | ({} if stored else absent),
+            "shared": list(self._store.shared) if self._store else [],
             "timezone": str(self._settings.zone),
             "restricted": self._settings.repl.restricted_python,
             "output_chars": self._settings.repl.output_chars,

@@ -103,6 +103,11 @@ class Hit(Memory):
 FIELDS = tuple(each.name for each in fields(Memory))
 
 
+def shared_mark(owner: str) -> str:
+    """What is printed beside a memory that is not the reader's own."""
+    return f"shared by {owner}"
+
+
 def from_fields(values: Mapping[str, Any]) -> Memory:
     """`Memory(**values)` for complete values, without the cost of a frozen `__init__`."""
     memory = object.__new__(Memory)

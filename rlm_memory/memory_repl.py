@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from rlm_memory.asynchronous import stoppable
 from rlm_memory.budget import Budget, Usage
 from rlm_memory.errors import CancelledError, InputError
 from rlm_memory.models import Model
@@ -16,6 +15,7 @@ from rlm_memory.repl.wire.values import well_formed
 from rlm_memory.settings import Overrides, Settings, load_settings
 from rlm_memory.settings.loading import KNOWN
 from rlm_memory.subcalls.caller import Caller, TreePosition
+from rlm_memory.subcalls.concurrency import off_the_event_loop
 from rlm_memory.subcalls.endpoints import Endpoints
 from rlm_memory.subcalls.functions import declarations
 from rlm_memory.subcalls.ledger import Ledger
@@ -150,9 +150,9 @@ class Repl:
 
     async def arun(self, code: str, timeout: float | None = None, **options: Any) -> CellResult:
         """`run`, without blocking the event loop. Cancelling the task rolls its cell back."""
-        started = threading.Event()
+        started, cancelled = threading.Event(), threading.Event()
 
-        def work(cancelled: threading.Event) -> CellResult:
+        def work() -> CellResult:
             with self._workspace.busy:
                 if cancelled.is_set():
                     raise CancelledError("the task was cancelled before its cell ran")
@@ -162,8 +162,12 @@ class Repl:
                 finally:
                     started.clear()
 
-        # One that still waits for its turn must not stop the cell of another.
-        return await stoppable(work, lambda: self.interrupt() if started.is_set() else None)
+        def cancel() -> None:
+            cancelled.set()
+            if started.is_set():  # One that waits for its turn must not stop the cell of another.
+                self.interrupt()
+
+        return await off_the_event_loop(work, cancel)
 
     def interrupt(self, *, keep_variables: bool = False) -> None:
         """Stop the running cell and its sub-calls, from any thread. Does nothing when idle.

@@ -358,7 +358,7 @@ class MemoryStore:
                 )
                 for store, chosen in owners
             ]
-            return sharing.merged_hits(found, count)
+            return sharing.merged_hits(found, count, self._user)
 
         def best(count: int) -> list[Hit]:
             if not recursive:
@@ -381,8 +381,7 @@ class MemoryStore:
         else:
             hits = Hits(best(count), query)
         if touch:
-            for store, chosen in owners:
-                store.touch(h.id for h in hits if h.user_id == chosen.user_id and not h.neighbour)
+            self.touch(hit.id for hit in hits if not hit.neighbour)
         return hits
 
     def versions(self, id: str) -> list[Memory]:
@@ -452,9 +451,11 @@ class MemoryStore:
             )
 
     def revision(self) -> Revision:
-        """Internal. Differs whenever this user's memories do."""
+        """Internal. Differs whenever this user's memories do, and at a purge of shared ones."""
         with self.db.reading() as connection:
-            return changes.revision(connection, self._user)
+            own = changes.revision(connection, self._user)
+            others = sum(changes.revision(connection, each).purges for each in self.shared)
+        return Revision(own.change, own.purges + others)
 
     def to_pandas(self) -> "pd.DataFrame":
         """The current memories, as `memories` in the REPL shows them."""
@@ -763,7 +764,7 @@ class MemoryStore:
     def _holder(self, id: str) -> "MemoryStore":
         """The store that has the memory `id`: this one, unless only a shared one has it."""
         for each in (self, *self.shared.values()) if self.shared else ():
-            with self.db.reading() as connection:
+            with each.db.reading() as connection:
                 if memories.by_id(connection, each.settings.user, checked_text("id", id)):
                     return each
         return self

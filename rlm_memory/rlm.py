@@ -148,7 +148,7 @@ class RLM:
         """`ask`, without blocking the event loop. Cancelling the task stops the run."""
         cancel = options["cancel"] = options.get("cancel") or threading.Event()
         ask = partial(self.ask, question, store, context, **options)
-        return await off_the_event_loop(ask, cancel)
+        return await off_the_event_loop(ask, cancel.set)
 
     @staticmethod
     def replay(

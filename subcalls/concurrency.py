@@ -80,16 +80,17 @@ def in_parallel(
     return [outcomes[number] for number in range(len(items))]
 
 
-async def off_the_event_loop(work: Callable[[], Result], cancel: threading.Event) -> Result:
-    """Await blocking work. If the task is cancelled, set `cancel` and wait for it to wind up."""
+async def off_the_event_loop(work: Callable[[], Result], cancel: Callable[[], None]) -> Result:
+    """Await blocking work. If the task is cancelled, call `cancel` until the work has wound up."""
     import asyncio
 
     waiting = asyncio.wrap_future(in_background(work))
     try:
         return await asyncio.shield(waiting)
     except asyncio.CancelledError:
-        cancel.set()
-        await asyncio.wait([waiting])
+        while not waiting.done():
+            cancel()
+            await asyncio.wait([waiting], timeout=0.5)
         waiting.exception()  # Marks it as seen: the cancellation is what the caller must get.
         raise
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
@@ -16,7 +16,7 @@ from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.store import Store
 from rlm_memory.env.terms import spell
 from rlm_memory.errors import InputError, suggest
-from rlm_memory.memory import Memory
+from rlm_memory.memory import Memory, shared_mark
 from rlm_memory.text import shorten
 
 Profile = dict[str, int]
@@ -69,6 +69,8 @@ _PROFILES: dict[str, Profile] = {
 RELEVANT_ONLY: Profile = {"trigger": 4, "search": 5}
 """For a prompt in mid-conversation: only what the prompt itself calls for."""
 
+# Search covers shared memories by itself. Another user's sessions and promises are never drawn.
+_ALSO_SHARED = ("trigger", "structural", "preference", "lesson")
 _STATE = ("checkpoint", "handoff")
 _CUES = {
     "incident": r"\b(outage|incident|sev ?[0-2]|postmortem|rollback|hotfix|is down|broken)\b",
@@ -120,7 +122,14 @@ class Sources:
 
     def draw(self, source: str) -> list[Candidate]:
         found: Callable[[], Iterator[Candidate]] = getattr(self, f"_{source}")
-        return [each for each in found() if self._allowed(each.memory)]
+        drawn = [each for each in found() if self._allowed(each.memory)]
+        if source in _ALSO_SHARED and (self.task or source != "trigger"):
+            drawn += [
+                replace(each, reason=f"{each.reason}, {shared_mark(owner)}")
+                for owner, store in self.store.shared.items()
+                for each in replace(self, store=store).draw(source)
+            ]
+        return drawn
 
     def _allowed(self, memory: Memory) -> bool:
         elsewhere = self.project is not None and memory.project not in (*self._names, None)
@@ -151,7 +160,8 @@ class Sources:
                 project=None if self.project is None else [self.project, None],
             )
             hits = [hit for hit in found if self._allowed(hit) and hit.type not in _DATED]
-            hits = uncorrected(self.connection, self._user, hits)
+            for owner in {hit.user_id for hit in hits}:
+                hits = uncorrected(self.connection, owner, hits)
             if len(found) < wanted or len(hits) >= _ENOUGH_HITS:
                 break
         reason = "matches the task" if self.task else "related to the last session"

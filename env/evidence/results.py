@@ -10,6 +10,7 @@ from rlm_memory.env.evidence.duplicates import repeats_mark, wording
 from rlm_memory.env.evidence.excerpts import READ_CHARS, Excerpter
 from rlm_memory.env.evidence.listing import SHORTEST_LINE, Line, Room, checked_around, listing
 from rlm_memory.env.outdated import correction_marks
+from rlm_memory.env.sharing import owner_marks
 from rlm_memory.errors import NotFoundError
 from rlm_memory.memory import Hit, Memory
 from rlm_memory.text import counted, shorten
@@ -95,9 +96,14 @@ def turns_beside(store: "Store", count: int, criteria: Mapping[str, Any]) -> Bes
 def as_hits(store: "Store", memories: Sequence[Memory]) -> list[Hit]:
     """Memories that no search found, marked as its hits are if a correction has overtaken them."""
     with store.db.reading() as connection:
-        marks = correction_marks(connection, store.settings.user, [each.id for each in memories])
+        marks = {
+            id: (mark,)
+            for owner in {each.user_id for each in memories}
+            for id, mark in correction_marks(connection, owner, [m.id for m in memories]).items()
+        }
+    user = store.settings.user
     return [
-        Hit(**vars(each), score=0.0, marks=(marks[each.id],) if each.id in marks else ())
+        Hit(**vars(each), score=0.0, marks=(*owner_marks(each, user), *marks.get(each.id, ())))
         for each in memories
     ]
 

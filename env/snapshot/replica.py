@@ -1,9 +1,11 @@
 """One reader's copy of the table: a mapped file, and the changes that it has been sent since."""
 
 import os
+from collections import defaultdict
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from rlm_memory.env.snapshot import arrow
 from rlm_memory.env.snapshot.frames import (
@@ -27,6 +29,8 @@ class Replica:
         self._frame: pd.DataFrame | None = None
         self._decoded: set[str] = set()
         self._fading = (0, 1.0, 0.0)
+        self.shared: defaultdict[str, Replica] = defaultdict(Replica)
+        """By owner, the copies of other users' tables. Their rows come first in a frame."""
 
     def apply(self, update: Update, descriptor: int | None = None) -> None:
         """Takes over the descriptor."""
@@ -41,10 +45,17 @@ class Replica:
             self._changed = arrow.with_rows(self._changed, update.rows)
             self._table = arrow.spliced(self._base, self._changed)
             self._frame = None
+        elif accessed and self.shared:
+            self._frame = None
         elif accessed and self._frame is not None:
             table = arrow.with_accesses(self._table, list(self._accessed.values()))
             self._frame = self._frame.assign(**{n: to_column(n, table[n]) for n in _ACCESS})
         self.position, self._fading = Position(*update.position), update.fading
+
+    def apply_shared(self, owner: str, update: Update, descriptor: int | None) -> None:
+        self.shared[owner].apply(update, descriptor)
+        if update.restart or update.rows or update.accessed:
+            self._frame = None
 
     def decode(self, *columns: str) -> None:
         """From now on, give these JSON columns as plain objects however long the table is."""
@@ -72,7 +83,9 @@ class Replica:
         return with_strength(copying_on_write(frame), *self._fading)
 
     def _to_frame(self, table: Any) -> pd.DataFrame:
-        return to_frame(arrow.with_accesses(table, list(self._accessed.values())))
+        parts = [*((each, each._table) for each in self.shared.values()), (self, table)]
+        tables = [arrow.with_accesses(rows, list(each._accessed.values())) for each, rows in parts]
+        return to_frame(pa.concat_tables(tables))
 
 
 def _take(descriptor: int) -> Any:

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rlm_memory.env.sql import keywords, memories, origins, outbox, projects, sessions, shared_files
+from rlm_memory.env.sql import (
+    keywords,
+    memories,
+    origins,
+    outbox,
+    projects,
+    sessions,
+    shared_files,
+    users,
+)
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.migrate import tables
 from rlm_memory.env.sql.rows import IN_LIST, to_json, to_micros
@@ -280,7 +289,8 @@ def record_purge(connection: Connection, user: str, now: datetime) -> None:
     """Clear the indexes of what was erased, and count the purge so that caches are dropped."""
     keywords.optimize(connection)
     outbox.purge(connection, user)
-    shared_files.erase(connection, user_hash(user), shared_files.TRAJECTORIES)
+    for owner in (user_hash(user), *users.readers(connection, user_hash(user))):
+        shared_files.erase(connection, owner, shared_files.TRAJECTORIES)
     connection.execute(
         "INSERT INTO purges VALUES (?, 1, ?) "
         "ON CONFLICT (owner) DO UPDATE SET count = purges.count + 1, at = excluded.at",

@@ -1,5 +1,6 @@
 """A host's events, turned into capture, injection and the lifecycle."""
 
+import copy
 import os
 import threading
 import time
@@ -74,7 +75,7 @@ class Injection:
         if not self.room:
             return
         session, since = self.conversation.session_id, self.state.window_from
-        visible = [] if since is None else self.store.recall(session_id=session, since=since)
+        visible = [] if since is None else self.store.own.recall(session_id=session, since=since)
         context = self.store.context(
             prompt,
             budget=self._budget,
@@ -126,14 +127,17 @@ class Bridge:
         self.store, self.host = store, host
         self.settings = store.settings
         self._read_only, self._prefix, self._max_chars = read_only, prefix, max_chars
-        self._extractions: list[threading.Thread] = []
+        self._first = self
+        self._extractions: set[threading.Thread] = set()
         self._service: BackgroundService | None = None
         self._warm_by = time.monotonic() + _WARMING_SECONDS
         if resident:
             from rlm_memory.harness_bridges import background
 
             self._service = background.BackgroundService(
-                store, lambda: self.tools.idle_seconds, maintain=True
+                store,
+                lambda: self.tools.idle_seconds,
+                maintain=True,
             )
 
     def __enter__(self) -> Self:
@@ -143,12 +147,26 @@ class Bridge:
         self.close()
 
     def close(self) -> None:
+        if self._first is not self:
+            return
         if self._service:
             self._service.close()
-        for thread in self._extractions:
+        for thread in list(self._extractions):
             thread.join()
         if "tools" in vars(self):
             self.tools.close()
+
+    def for_user(self, user: object) -> "Bridge":
+        """The bridge for a user's name, or for what `MemoryStore.for_user` gave. None is an error.
+
+        Make one for each request. It works with this one's threads and REPLs, and needs no closing.
+        """
+        tools = self.tools.for_user(user)
+        if tools is self.tools:
+            return self
+        other = copy.copy(self)
+        other.store, other.settings, other.tools = tools.store, tools.store.settings, tools
+        return other
 
     @cached_property
     def tools(self) -> "Toolbox":
@@ -194,7 +212,9 @@ class Bridge:
         if switched_off():
             return False
         with self._guarded("capture"):
-            capture(self.store, conversation, turns(messages, conversation.session_id, self.host))
+            capture(
+                self.store.own, conversation, turns(messages, conversation.session_id, self.host)
+            )
             if rest and liveness.find(self.store, conversation.session_id):
                 liveness.end(self.store, conversation.session_id)
             return True
@@ -253,7 +273,7 @@ class Bridge:
         from rlm_memory.env.lifecycle import observations
 
         session = conversation.session_id
-        if self.store.recall(1, session_id=session):
+        if self.store.own.recall(1, session_id=session):
             observations.request(self.store, session)
             if last or self.settings.model or self.settings.sub_model:
                 self._start_extraction(session, last)
@@ -267,7 +287,8 @@ class Bridge:
 
         thread = threading.Thread(target=work, name="rlm-memory-extraction")
         thread.start()
-        self._extractions = [*filter(threading.Thread.is_alive, self._extractions), thread]
+        self._extractions.add(thread)
+        self._extractions -= {each for each in list(self._extractions) if not each.is_alive()}
 
     def _open(self, into: Injection, resumed: bool) -> None:
         from rlm_memory.env.lifecycle.waking import wake
@@ -278,7 +299,7 @@ class Bridge:
             self._clear_window(into)
         into.state.started = True
         waking = wake(
-            self.store,
+            self.store.own,
             session,
             project=into.project,
             pid=self._pid,

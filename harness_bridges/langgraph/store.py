@@ -28,6 +28,7 @@ from rlm_memory import MemoryStore
 from rlm_memory.env.capturing import keys_under
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, suggest
+from rlm_memory.harness_bridges.langgraph.runs import RunUsers, UserOfRun
 from rlm_memory.memory import Memory
 
 POOL = "langgraph"
@@ -43,6 +44,8 @@ class LangGraphStore(BaseStore):
 
     The reads in a batch see the store as it was before, and its writes commit together. An item's
     TTL is its memory's `expires_at`, so it is gone on time and needs no sweeper.
+
+    With `user`, as for `MemoryMiddleware`, each user has items of their own.
     """
 
     supports_ttl = True
@@ -53,13 +56,25 @@ class LangGraphStore(BaseStore):
         *,
         fields: Sequence[str] | None = None,
         ttl: TTLConfig | None = None,
+        user: UserOfRun | None = None,
     ) -> None:
         self.ttl_config = ttl
-        self._store = store
-        self._fields = fields
+        self._users, self._fields = RunUsers(store, user), fields
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = list(ops)
+        return _Items(self._users.current().own, self._fields).batch(list(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await asyncio.to_thread(self.batch, list(ops))
+
+
+class _Items:
+    """One user's."""
+
+    def __init__(self, store: MemoryStore, fields: Sequence[str] | None) -> None:
+        self._store, self._fields = store, fields
+
+    def batch(self, ops: list[Op]) -> list[Result]:
         for op in ops:
             validate_op_namespace(op)
         results = [self._read(op) for op in ops]
@@ -68,9 +83,6 @@ class LangGraphStore(BaseStore):
                 for key, op in puts.items():
                     self._put(writer, key, op)
         return results
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await asyncio.to_thread(self.batch, list(ops))
 
     def _read(self, op: Op) -> Result:
         if isinstance(op, GetOp):

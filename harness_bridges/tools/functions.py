@@ -94,12 +94,12 @@ def memory_search(
         beside = turns_beside(call.store, around, filters)
         count = top_k or (None if tokens else _HITS)
         page = search_page(lambda n: marked(find(n), here), query, count, room, beside, rules)
-        hits, result = page.rows, as_page(page, here)
+        hits, result = page.rows, as_page(page, here, call.user)
     else:
         hits = find(top_k or _HITS)
         note = "" if hits else "Nothing matches. Try other words or fewer filters."
         note = f"{rule_lines(rules(hits), Room.of(None))}{note}".strip()
-        result = listing(hits, here, note, RESULT_CHARS - 100 - len(note))
+        result = listing(hits, here, call.user, note, RESULT_CHARS - 100 - len(note))
     call.store.touch(hit.id for hit in hits if not hit.neighbour)
     return result
 
@@ -133,7 +133,7 @@ def memory_recall(
     if len(found) == limit and (total := call.store.count(project=chosen, **filters)) > limit:
         order = ", this project's first" * bool(here and not chosen)
         note = f"[the newest {limit} of {total:,}{order}]"
-    return listing(found, here, note)
+    return listing(found, here, call.user, note)
 
 
 def memory_get(
@@ -145,7 +145,7 @@ def memory_get(
     """Read one memory in full, with its fields."""
     memory = _current(call, id)
     call.store.touch([memory.id])
-    return in_full(memory, offset, call.store.around(memory.id, around), _here(call))
+    return in_full(memory, offset, call.store.around(memory.id, around), _here(call), call.user)
 
 
 def memory_store(
@@ -175,7 +175,7 @@ def memory_store(
     with call.store.transaction("add") as writer:
         memory = writer.derive(
             content,
-            [source] if source else [],
+            [source] if source and call.store.own.get(source) else [],
             type=type,
             importance=importance,
             tags=tags or None,
@@ -186,6 +186,24 @@ def memory_store(
         )
     said = f"Stored as {memory.id} ({memory.type}, importance {memory.importance:g})."
     return _written(said, memory, source)
+
+
+def memory_share(
+    call: Call,
+    content: Annotated[str, "One statement that makes sense alone, with names and dates."],
+    type: Annotated[str, "fact, decision, lesson or commitment."] = "fact",
+    key: Annotated[str | None, "A name. Sharing under it again makes a new version."] = None,
+    owner: Annotated[str | None, "Which shared memory, if there are several."] = None,
+) -> ToolResult:
+    """Save something in the shared memory, where other people will read it. Only when the user
+    asks to share it, and never anything personal."""
+    if owner is None and len(call.store.writable) != 1:
+        raise InputError(f"give the owner: one of {', '.join(call.store.writable)}")
+    shared = call.store.writing_to(owner or call.store.writable[0])
+    content = redact(content)
+    source = untrusted_source(call.store, content)
+    memory = shared.add(content, type=type, key=key, trusted=False if source else None)
+    return _written(f"Shared with {memory.user_id} as {memory.id}.", memory, source)
 
 
 def memory_update(
@@ -200,6 +218,7 @@ def memory_update(
     """Correct a memory that is wrong or out of date, or close a commitment. Its earlier version
     stays in its history."""
     old = _current(call, id)
+    call.store.check_own(old.id)
     fields: dict[str, Any] = {"importance": importance, "tags": tags}
     if done and old.type != "commitment":
         raise InputError(f"done is for commitments, and {old.id} is of the type {old.type}")
@@ -215,7 +234,7 @@ def memory_update(
     source = untrusted_source(call.store, content) if content and old.trusted else None
     with call.store.transaction("update") as writer:
         memory = writer.update(old.id, content, trusted=False if source else None, **fields)
-        if source:
+        if source and call.store.own.get(source):
             writer.link(memory.id, DERIVED_FROM, source)
     return _written(f"Updated {memory.id} to version {memory.version}.", memory, source)
 

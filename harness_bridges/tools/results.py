@@ -9,6 +9,7 @@ from typing import Any
 from rlm_memory.env.evidence.results import Page
 from rlm_memory.env.kinds import is_open
 from rlm_memory.env.lines import cut_middle, tool_entry, trust_warning
+from rlm_memory.env.sharing import owner_marks
 from rlm_memory.harness_bridges.tools.tool import ToolResult
 from rlm_memory.memory import Hit, Memory
 from rlm_memory.text import shorten
@@ -29,12 +30,16 @@ Here = Sequence[str | None]
 
 
 def listing(
-    memories: Sequence[Memory], here: Here, note: str = "", room: int = RESULT_CHARS - 100
+    memories: Sequence[Memory],
+    here: Here,
+    user: str,
+    note: str = "",
+    room: int = RESULT_CHARS - 100,
 ) -> ToolResult:
     """An entry for each, with the room shared out between them, and then `note`."""
     each = min(_LONGEST_ENTRY, room // max(len(memories), 1) - 1)
-    entries = [tool_entry(memory, each, _labels(memory, here)) for memory in memories]
-    data = {"memories": [_listed(memory, each, here) for memory in memories]}
+    entries = [tool_entry(memory, each, _labels(memory, here, user)) for memory in memories]
+    data = {"memories": [_listed(memory, each, here, user) for memory in memories]}
     return ToolResult(
         "\n".join(filter(None, [*entries, note])), data=data | ({"note": note} if note else {})
     )
@@ -45,18 +50,20 @@ def marked(hits: Sequence[Hit], here: Here) -> list[Hit]:
     return [replace(hit, marks=(*hit.marks, *_marks(hit, here))) for hit in hits]
 
 
-def as_page(page: Page, here: Here) -> ToolResult:
-    data = {"memories": [_listed(row, _LONGEST_ENTRY, here) for row in page.rows]}
+def as_page(page: Page, here: Here, user: str) -> ToolResult:
+    data = {"memories": [_listed(row, _LONGEST_ENTRY, here, user) for row in page.rows]}
     return ToolResult(cut_middle(page.text, RESULT_CHARS), data=data)
 
 
-def in_full(memory: Memory, offset: int, neighbours: Sequence[Memory], here: Here) -> ToolResult:
+def in_full(
+    memory: Memory, offset: int, neighbours: Sequence[Memory], here: Here, user: str
+) -> ToolResult:
     """Its fields, a page of its text, and the turns around it."""
     values = memory.to_dict()
     fields = {name: values[name] for name in _FIELDS if values[name] not in (None, [], {})}
     about = cut_middle(json.dumps(fields, ensure_ascii=False), 1500)
-    head = f"[{memory.id}]{trust_warning(memory)}{_labels(memory, here)} {about}\n"
-    around = listing(neighbours if len(neighbours) > 1 else [], here, room=5000)
+    head = f"[{memory.id}]{trust_warning(memory)}{_labels(memory, here, user)} {about}\n"
+    around = listing(neighbours if len(neighbours) > 1 else [], here, user, room=5000)
     beside = around.text and f"\n\nIn order:\n{around.text}"
     end = offset + RESULT_CHARS - len(head) - len(beside) - 100
     page, goes_on = memory.content[offset:end], end < len(memory.content)
@@ -65,11 +72,13 @@ def in_full(memory: Memory, offset: int, neighbours: Sequence[Memory], here: Her
         del fields["metadata"]
     data = {"id": memory.id, **fields, "trusted": memory.trusted, "content": page}
     data |= {"next_offset": end if goes_on else None, "around": around.data["memories"]}
+    data |= {} if memory.user_id == user else {"owner": memory.user_id}
     return ToolResult(head + page + more * goes_on + beside, data=data)
 
 
-def _labels(memory: Memory, here: Here) -> str:
-    return "".join(f" ({mark})" for mark in _marks(memory, here))
+def _labels(memory: Memory, here: Here, user: str) -> str:
+    owner = () if isinstance(memory, Hit) else owner_marks(memory, user)  # A hit has its own.
+    return "".join(f" ({mark})" for mark in (*owner, *_marks(memory, here)))
 
 
 def _marks(memory: Memory, here: Here) -> list[str]:
@@ -86,7 +95,7 @@ def _is_elsewhere(memory: Memory, here: Here) -> bool:
     return bool(here) and memory.project not in here
 
 
-def _listed(memory: Memory, width: int, here: Here) -> dict[str, Any]:
+def _listed(memory: Memory, width: int, here: Here, user: str) -> dict[str, Any]:
     values = memory.to_dict()
     text = (memory.passage if isinstance(memory, Hit) and memory.passage else memory.content)[
         :width
@@ -95,5 +104,6 @@ def _listed(memory: Memory, width: int, here: Here) -> dict[str, Any]:
         "content": text,
         "cut": len(text) < len(memory.content),
         "other_project": _is_elsewhere(memory, here),
+        **({} if memory.user_id == user else {"owner": memory.user_id}),
         **({"done": not is_open(memory)} if memory.type == "commitment" else {}),
     }

@@ -37,6 +37,10 @@ class Call:
     cancel: threading.Event
     progress: Callable[[str], None]
 
+    @property
+    def user(self) -> str:
+        return self.store.settings.user
+
 
 @dataclass(frozen=True)
 class ToolResult:

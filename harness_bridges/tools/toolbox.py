@@ -1,16 +1,16 @@
 """The tools bound to one user's store, and a pool of those for a server."""
 
+import copy
 import logging
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
-from rlm_memory.errors import CancelledError, NotFoundError, RLMMemoryError, StoreError
+from rlm_memory.errors import CancelledError, InputError, NotFoundError, RLMMemoryError, StoreError
 from rlm_memory.harness_bridges.tools.catalogue import offered
 from rlm_memory.harness_bridges.tools.repls import ReplPool
 from rlm_memory.harness_bridges.tools.tool import Call, Tool, ToolResult
@@ -21,6 +21,22 @@ if TYPE_CHECKING:
     from rlm_memory.env.projects import Folder
 
 logger = logging.getLogger("rlm_memory.bridges")
+
+
+def store_for(store: "MemoryStore", user: object) -> "MemoryStore":
+    """The memories of the user whom an application names for a run. None is never a default.
+
+    A name reads and writes the shared memories that `store` does. A store is taken as it is.
+    """
+    from uuid import UUID
+
+    from rlm_memory import MemoryStore
+
+    if isinstance(user, MemoryStore):
+        return user
+    if isinstance(user, bool) or not isinstance(user, str | int | UUID) or not str(user).strip():
+        raise InputError(f"this run has no user: a name or an id was due, not {user!r:.80}")
+    return store.for_user(str(user), shared=store.shared, writable=store.writable)
 
 
 class BaseToolbox(ABC):
@@ -98,9 +114,32 @@ class Toolbox(BaseToolbox):
     def close(self) -> None:
         self._repls.close()
 
+    def close_idle(self) -> None:
+        """Internal. End the REPLs that other users have left for `repl.idle_timeout`."""
+        self._repls.close_idle()
+
+    def for_user(self, user: object, *, read_only: bool = False) -> "Toolbox":
+        """The tools for a user's name, or for what `MemoryStore.for_user` gave.
+
+        Make one for each request: the REPLs stay in this toolbox's pool.
+        """
+        store, read_only = store_for(self.store, user), read_only or self._read_only
+        if store is self.store and read_only == self._read_only:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("tools", None)
+        repls = self._repls.for_user(store, read_only)
+        vars(other).update(store=store, _read_only=read_only, _repls=repls)
+        return other
+
     @cached_property
     def tools(self) -> list[Tool]:
-        return offered(self.store.settings, read_only=self._read_only, prefix=self._prefix)
+        return offered(
+            self.store.settings,
+            read_only=self._read_only,
+            prefix=self._prefix,
+            writable=self.store.writable,
+        )
 
     @property
     def idle_seconds(self) -> float:
@@ -182,7 +221,7 @@ class ToolboxPool:
 
         if self._closed:
             raise StoreError("the server is shutting down")
-        store = self._stack.enter_context(MemoryStore(settings=replace(self._settings, user=user)))
+        store = self._stack.enter_context(MemoryStore(user=user, settings=self._settings))
         toolbox = self._stack.enter_context(Toolbox(store, read_only=read_only))
         service = BackgroundService(
             store, lambda: toolbox.idle_seconds, maintain=not read_only, answer_hooks=True

@@ -59,6 +59,7 @@ class Cell:
             self.functions |= {"<memories>": bound.table, "<sessions>": bound.sessions}
             self.functions |= {"<save function>": bound.save, "<saved functions>": bound.saved}
             self.functions |= {"<actions>": bound.actions, "<marks>": bound.marks}
+            self.functions |= {"<shared memories>": bound.shared_table}
 
     def more(self, call: HostCall, page: int | None = None) -> None:
         """Print the next page, or the given one, of what the last long output left out."""

@@ -224,21 +224,25 @@ class MemoryFunctions:
 
     def table(self, call: HostCall, position: Any, seen: Any) -> HostReply:
         """What the worker's replica of `memories` lacks, and the cell's own writes since `seen`."""
-        if position is not None:
-            position = Position(*position)
-            if not all(type(part) is int and 0 <= part < 2**63 for part in position):
-                raise InputError("a position is three whole numbers")
         seen, preview = checked_count("seen", seen), self._staging.preview()
         pending, seen = preview.rows_after(seen) if preview else ([], 0)
-        update, descriptor = update_for(self._store, position)
+        update, descriptor = update_for(self._store.own, _position(position))
         return HostReply([update, pending, seen], descriptor=descriptor)
+
+    def shared_table(self, call: HostCall, owner: Any, position: Any) -> HostReply:
+        """The same for the memories of one of the users that this one reads."""
+        if not (isinstance(owner, str) and owner in self._store.shared):
+            raise PermissionDeniedError(f"the memories of {owner!r:.80} are not shared with you")
+        update, descriptor = update_for(self._store.shared[owner], _position(position))
+        return HostReply(update, descriptor=descriptor)
 
     def marks(self, call: HostCall, ids: Any) -> HostReply:
         """For `grep`, which runs in the worker: the marks of the rows that have any."""
+        marks: dict[str, str] = {}
         with self._store.db.reading() as connection:
-            return HostReply(
-                encode(correction_marks(connection, self._store.settings.user, _ids(ids)))
-            )
+            for owner in (*self._store.shared, self._store.settings.user):
+                marks |= correction_marks(connection, owner, _ids(ids))
+        return HostReply(encode(marks))
 
     def sessions(self, call: HostCall) -> HostReply:
         return _plain_frame(Session, self._view().sessions())
@@ -251,7 +255,8 @@ class MemoryFunctions:
     def saved(self, call: HostCall, names: list[str] | None) -> HostReply:
         """The sources of the saved functions with these names, or of all. Only trusted ones."""
         keys = None if names is None else [f"{FUNCTION}:{name}" for name in names]
-        stored = self._store.recall(_MOST_HITS, type=FUNCTION, key=keys)
+        # Never another user's, whose code would run with the rights of this one.
+        stored = self._store.own.recall(_MOST_HITS, type=FUNCTION, key=keys)
         found = {memory.id: memory for memory in stored} | self._staging.written
         sources = {
             each.key.partition(":")[2]: each.content
@@ -310,6 +315,13 @@ class MemoryFunctions:
             hint = suggest(name, _WRITABLE)
             raise InputError(f"a cell cannot set {name!r:.80}. {hint} Put your own in metadata.")
         return fields
+
+
+def _position(given: Any) -> Position | None:
+    position = None if given is None else Position(*given)
+    if not all(type(part) is int and 0 <= part < 2**63 for part in position or ()):
+        raise InputError("a position is three whole numbers")
+    return position
 
 
 def _page_frame(page: Page, facts: dict[str, Any], extra: dict[str, list[Any]]) -> HostReply:

@@ -105,8 +105,8 @@ def row_texts(frame: pd.DataFrame) -> "pd.Series[str]":
 def _filtered(frame: Any, criteria: dict[str, Any]) -> pd.DataFrame:
     if not (isinstance(frame, pd.DataFrame) and "user_id" in frame):
         raise InputError("filters need whole memories; filter other data with pandas first")
-    user = frame["user_id"].iloc[0] if len(frame) else criteria.get("user_id", "")
-    mask = pd.Series(True, frame.index)
+    user = criteria.get("user_id") or criteria.get("user") or ""
+    mask = frame["user_id"].eq(user) if user else pd.Series(True, frame.index)
     for condition in _conditions(frame, Filters.parse(user, times.now(), **criteria)):
         mask &= condition.to_numpy(bool)
     return frame[mask]

@@ -17,6 +17,7 @@ from rlm_memory.repl.worker import (
     interrupts,
     introspection,
     lines,
+    pages,
     plots,
     render,
     times,
@@ -58,6 +59,7 @@ class Interpreter:
         self._rich: bool | str = False
         self._stdout = sys.stdout = sys.stderr = open_output()
         times.set_zone(setup["timezone"])
+        pages.shared_owners[:] = setup["shared"]
         render.set_budget(setup["output_chars"])
         toolkit = Toolkit(self)
         for name in (name for name in vars(Toolkit) if not name.startswith("_")):

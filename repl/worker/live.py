@@ -7,7 +7,7 @@ import pandas as pd
 from rlm_memory.env.snapshot.frames import JSON_COLUMNS, copying_on_write, in_zone
 from rlm_memory.env.snapshot.replica import Replica
 from rlm_memory.env.snapshot.updates import Update
-from rlm_memory.repl.worker import interrupts, times
+from rlm_memory.repl.worker import interrupts, pages, times
 from rlm_memory.repl.worker.connection import HostConnection, to_value
 
 TABLES = ("memories", "sessions", "actions")
@@ -83,6 +83,10 @@ class LiveTables:
         return frame
 
     def _memories(self) -> pd.DataFrame:
+        for owner in pages.shared_owners:
+            position = self._replica.shared[owner].position
+            reply = self._host.call("<shared memories>", [owner, position], {})
+            self._replica.apply_shared(owner, Update(*reply["value"]), reply["descriptor"])
         reply = self._host.call("<memories>", [self._replica.position, self._seen], {})
         update, pending, self._seen = reply["value"]
         self._replica.apply(Update(*update), reply["descriptor"])

@@ -19,7 +19,7 @@ from rlm_memory.env.evidence.duplicates import repeats_mark, wording
 from rlm_memory.env.evidence.excerpts import Excerpter, snippet, tidy
 from rlm_memory.env.evidence.listing import Line, Room, listing
 from rlm_memory.env.snapshot.updates import COMPUTED
-from rlm_memory.memory import FIELDS
+from rlm_memory.memory import FIELDS, shared_mark
 from rlm_memory.text import clip, counted
 
 _KEY = "rlm_memory"
@@ -27,6 +27,9 @@ _PRINTED = ("id", "created_at", "session_id", "speaker", "role", "type", "truste
 _KNOWN = frozenset({*FIELDS, *COMPUTED, "snippet", "score", "marks", "hit"})
 _NARROWER, _NEIGHBOUR_WIDTH, _LONGEST_SNIPPET = (60, 40), 160, 4_000
 _COMPARED_CHARS = 1_000_000  # Among more text than this, only exact repeats are folded.
+
+shared_owners: list[str] = []
+"""The other users whose memories this REPL reads."""
 
 
 def remember(frame: pd.DataFrame, **facts: Any) -> pd.DataFrame:
@@ -169,6 +172,8 @@ class _Matches:
         if width and self._regex and (found := self._regex.search(text)):
             text = re.sub("…+", "…", snippet(found, width))
         marks = [mark for mark in (getattr(row, "marks", None) or "").split("; ") if mark]
+        if (owner := getattr(row, "user_id", None)) in shared_owners:
+            marks = list(dict.fromkeys([shared_mark(str(owner)), *marks]))
         if len(same := self._repeats.get(at, [])) > 1:
             marks += repeats_mark(len(same), self._row(same[-1]).created_at)
         return Line.of(
@@ -180,7 +185,11 @@ class _Matches:
         )
 
     def _read(self, at: int) -> Any:
-        names = [name for name in (*_PRINTED, "seq", "snippet", "marks") if name in self._frame]
+        names = [
+            name
+            for name in (*_PRINTED, "seq", "snippet", "marks", "user_id")
+            if name in self._frame
+        ]
         values = {name: self._frame[name].array[at] for name in names}
         return SimpleNamespace(**{k: None if pd.isna(v) else v for k, v in values.items()})
 

@@ -100,6 +100,8 @@ def shown_columns(frame: pd.DataFrame) -> list[Any]:
     names += ["type"] if varies("type") or not who else []
     if filled("valid_to") or ("id" in frame and varies("version") and not varies("id")):
         names += ["version", "status", "valid_from", "valid_to"]
+    if "user_id" in frame and frame["user_id"].isin(pages.shared_owners).any():
+        names.append("user_id")
     names += ["trusted"] if "trusted" in frame and not frame["trusted"].all() else []
     names += [name for name in frame.columns if name not in (*FIELDS, *COMPUTED, "snippet")]
     return [
