@@ -1,30 +1,34 @@
-"""Sub-calls against a scripted loopback model with 100 ms latency, beside `rlms` if installed.
+"""Sub-calls against a scripted loopback model, beside `rlms` if installed.
 
 This measures the engine's overhead, packing and retries. It says nothing of any model's accuracy.
 """
 
+import json
 import math
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from rlm_memory import Budget, Repl
 from rlm_memory.errors import RLMMemoryError
-from rlm_memory.evals.benchmarks.calls.server import LABELS, LATENCY, Server, label_of
+from rlm_memory.evals.benchmarks.calls.server import LABELS, Server, label_of
 from rlm_memory.evals.corpus import queries
 from rlm_memory.evals.figures import Figure
 from rlm_memory.settings import Settings
 from rlm_memory.settings.sections import CallSettings
 
-_CONCURRENCY = 16
-_BASELINE_CONCURRENCY = 64
+Batch = Callable[[list[str]], Any]
+
+_CONCURRENCY = 64
+_OURS = "rlm-memory"
 # 60 tokens.
 _INSTRUCTION = (
     "Classify the question by the kind of answer that it asks for, and not by its own topic. Use "
@@ -36,8 +40,10 @@ _INSTRUCTION = (
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--calls", type=int, default=256, help="calls in the batch")
-    add("--repeats", type=int, default=5, help="batches, of which the median counts")
+    add("--calls", type=int, default=512, help="calls in the batch")
+    add("--latency", type=float, default=1.0, metavar="SECONDS", help="of each call in the batch")
+    add("--repeats", type=int, default=3, help="batches, of which the median counts")
+    add("--rlms-python", type=Path, metavar="PATH", help="a Python that has rlms, if not this one")
     add(
         "--data", type=Path, help="TREC's coarse file, `LABEL question` a line; else generated rows"
     )
@@ -50,40 +56,44 @@ def run(args: Namespace) -> list[Figure]:
         rows = [line.partition(" ")[2] for line in lines if line.strip()][: args.rows]
     else:
         rows = [f"{text} ({n})" for n, text in enumerate(queries(args.rows or 1000, 0))]
-    return [*_batches(args.calls, args.repeats), *_labelling(rows)]
+    return [*_batches(args), *_labelling(rows)]
 
 
-def _batches(calls: int, repeats: int) -> Iterator[Figure]:
-    floor = math.ceil(calls / _CONCURRENCY) * LATENCY
-    with Server() as server:
-        with _repl(server) as repl:
-            seconds, lost = _timed(lambda prompts: _ours(repl, prompts), calls, repeats)
-        yield Figure(f"{calls} calls, {_CONCURRENCY} at a time", seconds, "s")
-        yield Figure("The same, over the floor", seconds / floor, "x", at_most=1.15)
-        yield Figure(f"Replies lost in {repeats} batches", lost, at_most=0)
-        if find_spec("rlm") is None:
-            print("rlms is not installed, so it is left out: pip install rlms", file=sys.stderr)
-            return
-        with _peer(server) as batch:
-            seconds, lost = _timed(batch, calls, repeats)
-        yield Figure("rlms, over the floor", seconds / floor, "x")
-        yield Figure(f"rlms, replies lost in {repeats} batches", lost)
+def _batches(args: Namespace) -> Iterator[Figure]:
+    floor = math.ceil(args.calls / _CONCURRENCY) * args.latency
+    yield Figure(f"{args.calls} calls, {_CONCURRENCY} at a time: the floor", floor, "s")
+    with Server(latency=args.latency) as server, ExitStack() as stack:
+        repl = stack.enter_context(_repl(server, concurrency=_CONCURRENCY))
+        clients: dict[str, Batch] = {_OURS: lambda each: _value(repl, f"llm_query_batched({each})")}
+        if args.rlms_python or find_spec("rlm"):
+            clients["rlms"] = stack.enter_context(_peer(args.rlms_python or sys.executable, server))
+        else:
+            print("rlms is not installed, so it is left out: see --rlms-python", file=sys.stderr)
+        runs: dict[str, list[tuple[float, int, int]]] = {name: [] for name in clients}
+        for batch in clients.values():
+            batch(["This loads the client."])
+        for repeat in range(args.repeats):  # In turn, so that both meet the same load.
+            prompts = [f"question {repeat} {n}" for n in range(args.calls)]
+            for name, batch in clients.items():
+                runs[name].append(_timed(batch, prompts, server))
+    for name, each in runs.items():
+        seconds, lost, connections = zip(*each, strict=True)
+        over, ours = statistics.median(seconds) / floor, name == _OURS
+        yield Figure(f"{name}: over the floor", over, "x", at_most=1.15 if ours else None)
+        yield Figure(f"{name}: replies lost in all", sum(lost), at_most=0 if ours else None)
+        yield Figure(f"{name}: connections opened in all", sum(connections))
 
 
-def _timed(batch: Callable[[list[str]], Any], calls: int, repeats: int) -> tuple[float, int]:
-    batch([f"warm {n}" for n in range(_CONCURRENCY)])
-    times, lost = [], 0
-    for repeat in range(repeats):
-        prompts = [f"question {repeat} {n}" for n in range(calls)]
-        started = time.perf_counter()
-        replies = batch(prompts)
-        times.append(time.perf_counter() - started)
-        lost += _wrong(prompts, replies)
-    return statistics.median(times), lost
+def _timed(batch: Batch, prompts: list[str], server: Server) -> tuple[float, int, int]:
+    """The seconds that it took, the replies lost and the connections opened."""
+    before, started = server.counts().connections, time.perf_counter()
+    replies = batch(prompts)
+    seconds = time.perf_counter() - started
+    return seconds, _wrong(prompts, replies), server.counts().connections - before
 
 
 def _labelling(rows: list[str]) -> Iterator[Figure]:
-    with Server() as server, _repl(server, rows, concurrency=_BASELINE_CONCURRENCY) as repl:
+    with Server() as server, _repl(server, rows, concurrency=_CONCURRENCY) as repl:
         # Each row has its own sample number, so that repeated rows are not merged into one call.
         prompts = f"[{_INSTRUCTION!r} + '\\n' + row for row in context]"
         _value(repl, f"llm_query_batched({prompts}, sample=list(range(len(context))))")
@@ -106,17 +116,11 @@ def _wrong(rows: list[str], labels: list[Any]) -> int:
 
 @contextmanager
 def _repl(server: Server, context: Any = None, **options: Any) -> Iterator[Repl]:
-    calls = CallSettings(
-        parameters={"api_key": "unused"}, **{"concurrency": _CONCURRENCY, **options}
-    )
+    calls = CallSettings(parameters={"api_key": "unused"}, **options)
     with tempfile.TemporaryDirectory() as home:
         settings = Settings(Path(home), api_base=server.api_base, calls=calls)
         with Repl(None, context, "openai/scripted", Budget(None, None), settings=settings) as repl:
             yield repl
-
-
-def _ours(repl: Repl, prompts: list[str]) -> Any:
-    return _value(repl, f"llm_query_batched({prompts})")
 
 
 def _value(repl: Repl, expression: str) -> Any:
@@ -127,14 +131,19 @@ def _value(repl: Repl, expression: str) -> Any:
 
 
 @contextmanager
-def _peer(server: Server) -> Iterator[Callable[[list[str]], Any]]:
-    from rlm.clients.openai import OpenAIClient
-    from rlm.core.lm_handler import LMHandler
-    from rlm.environments.local_repl import LocalREPL
+def _peer(python: str | Path, server: Server) -> Iterator[Batch]:
+    script = Path(__file__).with_name("peer.py")
+    command = [str(python), "-P", str(script), server.api_base, str(_CONCURRENCY)]
+    pipe = subprocess.PIPE
+    # No key is passed on, and rlms is kept from reading one out of a .env file.
+    environment = {"PYTHON_DOTENV_DISABLED": "1"}
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as peer:
 
-    client = OpenAIClient(api_key="unused", model_name="scripted", base_url=server.api_base)
-    with (
-        LMHandler(client, batch_max_concurrent=_CONCURRENCY) as handler,
-        LocalREPL(lm_handler_address=handler.address) as repl,
-    ):
-        yield lambda prompts: repl.execute_code(f"r = llm_query_batched({prompts})").locals["r"]
+        def batch(prompts: list[str]) -> Any:
+            assert peer.stdout
+            print(json.dumps(prompts), file=peer.stdin, flush=True)
+            if not (line := peer.stdout.readline()):
+                raise RLMMemoryError(f"rlms did not run under {python}; is it installed there?")
+            return json.loads(line)
+
+        yield batch

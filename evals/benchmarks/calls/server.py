@@ -12,7 +12,6 @@ from rlm_memory.evals.loopback import HttpFailure, LoopbackModel, rows_in
 from rlm_memory.models import Message
 
 LABELS = ["description", "entity", "abbreviation", "human", "location", "number"]
-LATENCY = 0.1
 
 
 def label_of(row: str) -> str:
@@ -25,6 +24,7 @@ class Counts:
     calls: int
     tokens: int
     faults: int
+    connections: int
 
 
 class _Script:
@@ -52,19 +52,19 @@ class _Script:
             return faults[self.faults % len(faults)]
 
 
-def _serve(pipe: Connection, fault_share: float) -> None:
+def _serve(pipe: Connection, fault_share: float, latency: float) -> None:
     script = _Script(fault_share)
-    with LoopbackModel(script, latency=LATENCY, record=False) as model:
+    with LoopbackModel(script, latency=latency, record=False) as model:
         pipe.send(model.api_base)
         while pipe.recv():
-            pipe.send(Counts(model.calls, model.tokens, script.faults))
+            pipe.send(Counts(model.calls, model.tokens, script.faults, model.connections))
 
 
 class Server:
-    def __init__(self, fault_share: float = 0.0) -> None:
+    def __init__(self, fault_share: float = 0.0, latency: float = 0.1) -> None:
         spawn = multiprocessing.get_context("spawn")
         self._pipe, theirs = spawn.Pipe()
-        self._process = spawn.Process(target=_serve, args=(theirs, fault_share), daemon=True)
+        self._process = spawn.Process(target=_serve, args=(theirs, fault_share, latency), daemon=True)
         self._process.start()
         theirs.close()
         self.api_base: str = self._pipe.recv()
