@@ -1,6 +1,6 @@
 """Sets Codex up: the MCP server in config.toml, the hooks in hooks.json, and a skill.
 
-Codex sends Claude Code's hook events, so claude/command.py handles them.
+Codex sends Claude Code's hook events, so hooks/command.py handles them.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from rlm_memory.decoding import decode
 from rlm_memory.errors import ConfigError
-from rlm_memory.harness_bridges.claude.events import CODEX_EVENTS
+from rlm_memory.harness_bridges.hooks.events import CODEX_EVENTS
 from rlm_memory.harness_bridges.installing import (
     OUR_NAME,
     InstallRequest,

@@ -14,7 +14,7 @@ from jupyter_core.paths import jupyter_data_dir
 
 from rlm_memory import __version__
 from rlm_memory.harness_bridges import codex, require
-from rlm_memory.harness_bridges.claude.events import EVENTS
+from rlm_memory.harness_bridges.hooks.events import EVENTS
 from rlm_memory.harness_bridges.installing import (
     OUR_NAME,
     InstallRequest,

@@ -114,19 +114,24 @@ def cause_of_death(store: Store, beat: Heartbeat, waker: int | None = None) -> s
     return f"it has been silent since {beat.seen_at:%Y-%m-%d %H:%M} UTC"
 
 
-def calling_process() -> int:
-    """The program that ran this command, past the shells that last for one command only."""
+def calling_process(parent_id: int | None = None) -> int:
+    """The program that ran this command, past the shells that last for one command only.
+
+    For a command in another process, give the id of its parent.
+    """
     import psutil
 
+    parent_id = os.getppid() if parent_id is None else parent_id
     try:
-        for parent in psutil.Process().parents():
+        first = psutil.Process(parent_id)
+        for parent in (first, *first.parents()):
             flags = [word for word in parent.cmdline()[1:] if word[:1] == "-" and word[:2] != "--"]
             passing = parent.name() in _SHELLS and any("c" in flag for flag in flags)
             if not passing and parent.name() not in _WRAPPERS:
                 return parent.pid
     except psutil.Error:
         pass
-    return os.getppid()
+    return parent_id
 
 
 def _identify(pid: int) -> str:

@@ -9,7 +9,7 @@ __all__ = ["ClaudeMemory"]
 
 
 def __getattr__(name: str) -> Any:
-    # Loaded on demand, because command hooks live in this package and cannot afford the SDK.
+    # Loaded on demand, so that a missing extra gets a clear error.
     if name != "ClaudeMemory":
         raise AttributeError(name)
     from rlm_memory.harness_bridges import require

@@ -10,7 +10,7 @@ from rlm_memory.env.projects import enter
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges import failures
 from rlm_memory.harness_bridges.adapter import Bridge
-from rlm_memory.harness_bridges.claude import events
+from rlm_memory.harness_bridges.hooks import events
 from rlm_memory.harness_bridges.installing import OUR_NAME
 from rlm_memory.harness_bridges.mcp.server import make_server
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from rlm_memory.errors import ConfigError, InputError
+from rlm_memory.errors import InputError
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
@@ -49,14 +49,9 @@ def shared_options() -> ArgumentParser:
 
 def settings_from(args: Namespace, **overrides: Any) -> "Settings":
     """`overrides` are a command's own flags, by dotted key; those that are None are left out."""
-    from rlm_memory.settings.loading import load_settings, parse_text
+    from rlm_memory.settings.loading import load_settings, parse_pairs
 
-    values = {}
-    for pair in args.set:
-        key, equals, text = pair.partition("=")
-        if not equals:
-            raise ConfigError(f"--set takes KEY=VALUE, such as repl.timeout=60, not {pair!r}")
-        values[key] = parse_text(key, text)
+    values = parse_pairs(args.set)
     values |= {key: value for key, value in overrides.items() if value is not None}
     return load_settings(args.home, values, agent=args.agent, user=args.user)
 

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from importlib import import_module
 from typing import Any, NoReturn, TextIO
 
@@ -33,15 +33,21 @@ def serve(settings: Settings, *, read_only: bool, url: str | None = None) -> NoR
         with suppress(RLMMemoryError):  # The first call will report it.
             toolbox()
         import_module("rlm_memory.harness_bridges.mcp.server")
+        if not remote:
+            from rlm_memory.harness_bridges.hooks.resident import HookServer
+
+            with suppress(RLMMemoryError, OSError):  # Hooks can answer for themselves.
+                stack.callback(HookServer(pool.toolbox(settings.user, read_only).store).close)
 
     def shut_down() -> NoReturn:
         # A normal exit would hang on the SDK's reading thread or on a half-loaded embedder.
         try:
-            pool.close()
+            stack.close()
         finally:
             os._exit(0)
 
-    with closing(ToolboxPool(settings, close_timeout=0)) as pool:
+    with ExitStack() as stack:
+        pool = stack.enter_context(closing(ToolboxPool(settings, close_timeout=0)))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: threading.Thread(target=shut_down).start())
         warming = threading.Thread(target=warm_up, daemon=True)
@@ -51,8 +57,9 @@ def serve(settings: Settings, *, read_only: bool, url: str | None = None) -> NoR
             if warming.ident is None:
                 warming.start()
         if line:
-            if warming.ident is not None:
-                warming.join()
+            if warming.ident is None:
+                warming.start()
+            warming.join()
             streams = _ReplayedStreams(
                 requests, replies, [*early.handshake, line], bool(early.handshake)
             )

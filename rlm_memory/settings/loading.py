@@ -1,7 +1,7 @@
 """Reads the settings from their three sources, and says where a bad one came from."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -26,16 +26,17 @@ KNOWN: dict[str, Field[Any]] = {each.name: each for each in fields(Settings) if 
 def load_settings(
     home: str | os.PathLike[str] | None = None,
     overrides: Overrides | Settings | None = None,
+    variables: Mapping[str, str] = os.environ,
     **arguments: Any,
 ) -> Settings:
     """The settings for `home`. Arguments that are None leave the earlier sources in force."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if isinstance(overrides, Settings):
-        return replace(overrides, home=_find_home(home or overrides.home), **given)
-    folder = _find_home(home)
+        return replace(overrides, home=find_home(home or overrides.home), **given)
+    folder = find_home(home)
     file = folder / "config.toml"
     values = _read(_flatten(_read_file(file)), f"{file}: ")
-    values |= _read_environment()
+    values |= _read_environment(variables)
     values |= _read(_flatten({**(overrides or {}), **given}), "")
     top = {key: value for key, value in values.items() if "." not in key}
     for name, section in SECTIONS.items():
@@ -46,6 +47,17 @@ def load_settings(
 
 def variable_for(key: str) -> str:
     return PREFIX + key.replace(".", "_").upper()
+
+
+def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
+    """The overrides that `--set` gave."""
+    values = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise ConfigError(f"--set takes KEY=VALUE, such as repl.timeout=60, not {pair!r}")
+        values[key] = parse_text(key, text)
+    return values
 
 
 def parse_text(key: str, text: str) -> Any:
@@ -64,7 +76,7 @@ def parse_text(key: str, text: str) -> Any:
         return text
 
 
-def _find_home(home: str | os.PathLike[str] | None) -> Path:
+def find_home(home: str | os.PathLike[str] | None) -> Path:
     chosen = home or os.environ.get(f"{PREFIX}HOME")
     if not chosen:
         from platformdirs import user_data_dir
@@ -89,11 +101,11 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: {error}") from None
 
 
-def _read_environment() -> dict[str, Any]:
+def _read_environment(variables: Mapping[str, str]) -> dict[str, Any]:
     keys = {variable_for(key): key for key in KNOWN}
     sections = tuple(f"{variable_for(name)}_" for name in SECTIONS)
     values: dict[str, Any] = {}
-    for name, text in os.environ.items():
+    for name, text in variables.items():
         if name in keys and text:
             values |= _read([(keys[name], parse_text(keys[name], text))], f"{name}: ")
         elif name not in keys and name.startswith(sections):

@@ -64,7 +64,9 @@ class Server:
     def __init__(self, fault_share: float = 0.0, latency: float = 0.1) -> None:
         spawn = multiprocessing.get_context("spawn")
         self._pipe, theirs = spawn.Pipe()
-        self._process = spawn.Process(target=_serve, args=(theirs, fault_share, latency), daemon=True)
+        self._process = spawn.Process(
+            target=_serve, args=(theirs, fault_share, latency), daemon=True
+        )
         self._process.start()
         theirs.close()
         self.api_base: str = self._pipe.recv()

@@ -42,13 +42,10 @@ def _one_event(args: Namespace) -> None:
     # In a process this short, collecting garbage takes a tenth of the time and frees nothing.
     gc.disable()
     try:
-        from rlm_memory.harness_bridges.claude.command import main
+        from rlm_memory.harness_bridges.hooks.command import main
 
-        main(
-            "claude-code" if args.host == "claude" else args.host,
-            lambda: settings_from(args),
-            args.set,
-        )
+        host = "claude-code" if args.host == "claude" else args.host
+        main(host, args.home, args.agent, args.user, args.set, args.url)
     finally:
         gc.freeze()
         gc.enable()

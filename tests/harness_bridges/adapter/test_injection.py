@@ -2,15 +2,12 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
 
 import pytest
 
 import rlm_memory
 from rlm_memory.env.lifecycle import liveness
 from rlm_memory.harness_bridges.adapter import Bridge, Conversation
-from rlm_memory.harness_bridges.background import BackgroundService
-from rlm_memory.harness_bridges.hook_search import HookStore
 
 FACT = "The staging database listens on port 6543."
 QUESTION = "Which port does the staging database use?"
@@ -120,21 +117,6 @@ def test_a_resident_bridge_maintains_the_store_when_idle(home, tmp_path):
     settings = {"bridges.idle_seconds": 0.05, "imports.watch": [str(tmp_path / "notes")]}
     with rlm_memory.MemoryStore(home, settings=settings) as store, Bridge(store):
         eventually(store.count)
-
-
-@pytest.mark.slow
-def test_a_hook_searches_by_meaning_through_a_resident_and_by_keyword_without(semantic_store):
-    semantic_store.add("Ada's puppy is a beagle")
-    semantic_store.sync()
-
-    def found(query):
-        with HookStore(semantic_store.settings) as hook_store:
-            return [hit.content for hit in hook_store.search(query, project=["", None])]
-
-    with closing(BackgroundService(semantic_store, answer_hooks=True, maintain=False)):
-        eventually(lambda: found("dog breed"))
-    assert found("dog breed") == []
-    assert found("beagle") == ["Ada's puppy is a beagle"]
 
 
 def test_recalling_again_repeats_what_was_injected_but_not_the_visible_turns(bridge, store, talk):

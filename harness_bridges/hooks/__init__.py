@@ -1,0 +1,1 @@
+"""The hooks of Claude Code and Codex, which send the same events."""
