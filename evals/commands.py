@@ -36,6 +36,7 @@ BENCHMARKS = (
     "postgres",
     "sandbox",
     "search",
+    "server",
 )
 
 

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -323,10 +323,13 @@ class Bridge:
                 return ""
             room = self._max_chars if self.settings.bridges.inject else 0
             fast = not self._is_warm(wait=hook == "prompt" and room > 0)
-            with editing_state(self.settings, conversation.session_id) as state:
+            with self._editing_state(conversation.session_id) as state:
                 fill(into := Injection(self.store, conversation, state, room, fast))
             return into.text
         return ""
+
+    def _editing_state(self, session_id: str) -> AbstractContextManager[HookState]:
+        return editing_state(self.settings, session_id)
 
     def _is_warm(self, *, wait: bool) -> bool:
         """A bridge made for one request gets its only prompt while the embedder is loading."""

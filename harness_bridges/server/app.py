@@ -127,7 +127,8 @@ def _add_error_handlers(app: FastAPI, service: Service) -> None:
         if isinstance(error.body, bytes) and error.body:
             message = "send the body with `Content-Type: application/json`, as `curl --json` does"
         else:
-            message = "; ".join(map(_fault, error.errors()[:_SHOWN_FAULTS]))
+            faults = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+            message = "; ".join(map(_fault, faults[:_SHOWN_FAULTS]))
         return await ours(request, InputError(message))
 
     async def refused(request: Request, error: Any) -> Response:

@@ -14,7 +14,6 @@ from rlm_memory.harness_bridges.adapter import Bridge
 from rlm_memory.harness_bridges.adapter.conversation import HookState
 from rlm_memory.harness_bridges.server.service import Visitor
 from rlm_memory.harness_bridges.tools import Tool, Toolbox, ToolResult
-from rlm_memory.harness_bridges.tools.catalogue import offered
 from rlm_memory.harness_bridges.tools.repls import ReplPool
 from rlm_memory.repl.result import CellResult
 
@@ -67,8 +66,7 @@ class VisitorToolbox(Toolbox):
 
     @cached_property
     def tools(self) -> list[Tool]:
-        every = offered(self.store.settings, read_only=self._read_only, prefix=self._prefix)
-        return [t for t in every if self._runs_code or not t.name.endswith(_RUNNING_CODE)]
+        return [t for t in super().tools if self._runs_code or not t.name.endswith(_RUNNING_CODE)]
 
     def call(
         self, name: str, arguments: Mapping[str, Any] | str | None = None, **options: Any

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
+from weakref import WeakValueDictionary
 
 from rlm_memory import RLM, MemoryStore
 from rlm_memory.env import access_tokens
@@ -70,7 +72,8 @@ class Service:
         self._transferring: set[str] = set()
         self.warm, self.draining = threading.Event(), threading.Event()
         self._allowances: dict[str, tuple[float, float]] = {}
-        self._active_at: dict[str, float] = {}
+        self._unmaintained: dict[str, tuple[float, float]] = {}
+        self._write_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._extractions = ThreadPoolExecutor(4, "rlm-memory-extraction")
         with suppress(StoreError, OSError):  # In a read-only home, the files go on working.
@@ -121,6 +124,11 @@ class Service:
                 "user's memories"
             )
 
+    def write_lock(self, user: str) -> threading.Semaphore:
+        """A user's writes take turns anyway. Waiting here, they hold none of the connections."""
+        with self._lock:
+            return self._write_locks.setdefault(user, threading.Semaphore())
+
     @contextmanager
     def transferring(self, user: str) -> Iterator[None]:
         with self._lock:
@@ -133,8 +141,9 @@ class Service:
             self._transferring.discard(user)
 
     def note_activity(self, user: str) -> None:
+        due = time.monotonic() + self.settings.bridges.idle_seconds
         with self._lock:
-            self._active_at[user] = time.monotonic()
+            self._unmaintained[user] = due, due + 60 * self.settings.lifecycle.maintain_minutes
 
     def extract_later(self, work: Callable[[], object]) -> None:
         self._extractions.submit(_logging_failure, "extraction failed", work)
@@ -161,17 +170,21 @@ class Service:
             now = time.monotonic()
             with self._lock:
                 self._allowances = {u: a for u, a in self._allowances.items() if now - a[1] < 60}
-                idle = [user for user, at in self._active_at.items() if now - at >= quiet]
+                idle = [user for user, (due, _) in self._unmaintained.items() if due <= now]
             for user in idle:
                 if self.draining.is_set() or time.monotonic() - now > _TICK_SECONDS:
                     break
-                self._maintain(user)
+                _logging_failure("maintenance failed", partial(self._maintain, user))
 
     def _maintain(self, user: str) -> None:
+        """A pass may not be due yet, so the user is kept in mind until it must have been."""
         with self._lock:
-            del self._active_at[user]
-        store = self.store.for_user(user)
-        _logging_failure("maintenance failed", lambda: store.maintain_if_due(self.draining))
+            _, last_try = self._unmaintained.pop(user)
+        ran, now = self.store.for_user(user).maintain_if_due(self.draining), time.monotonic()
+        if ran is None and now < last_try:
+            with self._lock:
+                again = now + self.settings.bridges.idle_seconds
+                self._unmaintained.setdefault(user, (again, last_try))
 
     def _warm_up(self) -> None:
         encoding()

@@ -33,11 +33,19 @@ Limit = Annotated[int, Field(ge=1, le=1000)]
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     def given(self, *without: str) -> dict[str, Any]:
         """What the request sent, as keyword arguments."""
         return {name: getattr(self, name) for name in self.model_fields_set - set(without)}
+
+
+class QueryBody(Body):
+    """In a query string every value is text."""
+
+    model_config = ConfigDict(strict=False)
 
 
 def body_of(typed_dict: type) -> Any:
@@ -80,9 +88,10 @@ class Writes:
     def apply(self, write: Callable[[MemoryStore], object], owner: str | None = None) -> Response:
         """`write` is quick, and shares a transaction with the key."""
         store = self.visitor.writer(owner)
-        if self.key is None:
-            return reply(write(store))
-        return _marked(*requests.once(store, self.key, lambda: as_json(write(store))))
+        with self.visitor.service.write_lock(store.settings.user):
+            if self.key is None:
+                return reply(write(store))
+            return _marked(*requests.once(store, self.key, lambda: as_json(write(store))))
 
     def apply_slow(self, work: Callable[[], object], *, repeatable: bool) -> Response:
         """`work` takes transactions of its own. If `repeatable`, doing it again adds nothing."""

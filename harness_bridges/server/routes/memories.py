@@ -8,11 +8,13 @@ from pydantic import Field
 
 from rlm_memory import MemoryStore, arguments
 from rlm_memory.env import requests
+from rlm_memory.env.records import MAX_TEXT
 from rlm_memory.env.selection import Selection
 from rlm_memory.errors import ConfigError, InputError, NotFoundError
 from rlm_memory.harness_bridges.server.routes import (
     Body,
     Limit,
+    QueryBody,
     Time,
     Visiting,
     Writing,
@@ -50,7 +52,7 @@ class MemoryUpdate(UpdateBody):
     content: str | None = None
 
 
-class Listing(Body):
+class Listing(QueryBody):
     limit: Limit = 100
     cursor: str | None = None
     """The `next_cursor` of the page before."""
@@ -98,13 +100,13 @@ class ForgetAbout(Erasure):
 
 
 class Purge(Erasure):
-    id: str | None = None
+    id: Annotated[str, Field(max_length=MAX_TEXT)] | None = None
     everything: bool = False
     """All of the user's memories, and their tokens."""
 
 
 class Undo(Body):
-    change: Annotated[int, Field(ge=0, lt=2**62)] | str
+    change: Annotated[int, Field(ge=0, lt=2**62)] | Annotated[str, Field(max_length=MAX_TEXT)]
 
 
 @dataclass

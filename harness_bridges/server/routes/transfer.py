@@ -18,7 +18,7 @@ from rlm_memory.env import requests
 from rlm_memory.env.importing.summary import ImportSummary
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.server.importer import import_upload
-from rlm_memory.harness_bridges.server.routes import Body, KeyHeader, Visiting, writes_for
+from rlm_memory.harness_bridges.server.routes import KeyHeader, QueryBody, Visiting, writes_for
 
 router = APIRouter(tags=["transfer"])
 
@@ -27,7 +27,7 @@ _MEDIA = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 
 
-class ImportOptions(Body):
+class ImportOptions(QueryBody):
     name: str = Field("upload", pattern=r"^[^/\\\x00-\x1f]*[^./\\\x00-\x1f]$", max_length=200)
     """The file's name without its folder. It helps to tell the format, and becomes the source."""
     format: str | None = None

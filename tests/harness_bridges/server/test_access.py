@@ -92,6 +92,8 @@ def test_a_token_says_which_shared_users_it_reads_and_writes(server, ada, name):
     assert writer.post("/v1/memories", json=note, headers=key).json()["id"] == id
     assert (found(reader, "standup"), found(ada, "standup")) == (["standup at nine"], [])
     assert "standup" in str(tool(reader, "memory_search", query="standup"))
+    assert not tool(writer, "memory_share", content="retro on Fridays")["isError"]
+    assert tool(reader, "memory_share", content="x")["isError"]
     assert writer.delete(f"/v1/memories/{id}").status_code == 403
     assert writer.delete(f"/v1/memories/{id}", params={"user_id": team}).json()["forgotten"]
     reader.post("/v1/run", json={"code": "seen = 1", "repl": "work"})

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from rlm_memory import MemoryStore
+
 ENDLESS = {"code": "memory_store('x')\nwhile True: pass", "repl": "busy"}
 WITH_SDK = """
 import sys
@@ -81,6 +83,13 @@ def test_a_purge_through_one_server_ends_the_variables_in_another(start):
     here.post("/v1/run", json={"code": "kept = list(memories.content)", "repl": "work"})
     there.post("/v1/purge", json={"id": id})
     assert "zyxqv" not in here.post("/v1/run", json={"code": "kept", "repl": "work"}).text
+
+
+@pytest.mark.slow
+def test_a_user_who_has_gone_quiet_is_maintained(start, home):
+    start("bridges.idle_seconds=0.2").client("ada").post("/v1/memories", json={"content": "tea"})
+    with MemoryStore(home, user="ada") as store:
+        until(lambda: store.stats().maintained_at)
 
 
 @pytest.mark.slow
