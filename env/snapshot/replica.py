@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rlm_memory.env.snapshot import arrow
 from rlm_memory.env.snapshot.frames import (
+    MOST_DECODED,
     JsonColumn,
     copying_on_write,
     to_column,
@@ -68,6 +69,14 @@ class Replica:
 
     def unstage(self) -> None:
         self._pending = _EMPTY
+
+    def release(self) -> bool:
+        """Forget a long frame, unless it has decoded columns, which are slow to make again."""
+        rows = sum(len(each._table) for each in (self, *self.shared.values()))
+        if rows <= MOST_DECODED or self._decoded:
+            return False
+        self._frame = None
+        return True
 
     def frame(self) -> pd.DataFrame:
         """The table, the caller's to change."""

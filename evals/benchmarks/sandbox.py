@@ -28,6 +28,7 @@ _WORDS = (
 )
 _CELLS = ("x = {n}", "x + {n}", "print(x)", "total = sum(range({n}))")
 _BATCH = 20_000
+_IDLE_SECONDS = 3
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -52,9 +53,10 @@ def run(args: Namespace) -> list[Figure]:
 
 
 def _beside_ipykernel(settings: Settings) -> list[Figure]:
-    starts, ours, theirs = [], [], []
-    our_starts = [_first_cell("1 + 1", "2", settings=settings) for _ in range(30)]
+    starts, ours, theirs, ours_rested, theirs_rested = [], [], [], [], []
+    our_starts = []
     for _ in range(3):
+        our_starts += [_first_cell("1 + 1", "2", settings=settings) for _ in range(15)]
         began = time.perf_counter()
         with _ipykernel() as execute:
             execute("1 + 1")
@@ -63,14 +65,20 @@ def _beside_ipykernel(settings: Settings) -> list[Figure]:
                 for _ in range(3):  # In turns, so that both meet the same load.
                     theirs.append(_per_cell(execute))
                     ours.append(_per_cell(lambda code: _checked(repl, code)))
+                    theirs_rested += _after_thinking(execute)
+                    ours_rested += _after_thinking(lambda code: _checked(repl, code))
     start, our_start, cell, our_cell = map(statistics.median, (starts, our_starts, theirs, ours))
+    rested, our_rested = map(statistics.median, (theirs_rested, ours_rested))
     return [
         Figure("ipykernel: start and first cell", start, "ms"),
         Figure("REPL: start and first cell", our_start, "ms"),
-        Figure("Start, as a share of ipykernel's", our_start / start, at_most=1 / 20),
+        Figure("Start, as a share of ipykernel's", our_start / start, at_most=0.015),
         Figure("ipykernel: back-to-back cells", cell, "ms"),
         Figure("REPL: back-to-back cells, with rollback", our_cell, "ms"),
         Figure("Cell, as a share of ipykernel's", our_cell / cell, at_most=1),
+        Figure("ipykernel: a cell after 100 ms of thinking", rested, "ms"),
+        Figure("REPL: a cell after 100 ms of thinking", our_rested, "ms"),
+        Figure("That cell, as a share of ipykernel's", our_rested / rested, at_most=0.25),
         Figure("A new process: import, template and first cell", _cold(settings.home), "ms"),
     ]
 
@@ -102,6 +110,16 @@ def _per_cell(execute: Callable[[str], object]) -> float:
     return _since(began) / len(cells)
 
 
+def _after_thinking(execute: Callable[[str], object]) -> list[float]:
+    times = []
+    for cell in _CELLS:
+        time.sleep(0.1)
+        began = time.perf_counter()
+        execute(cell.format(n=7))
+        times.append(_since(began))
+    return times
+
+
 def _cold(home: Path) -> float:
     code = "import rlm_memory; assert rlm_memory.Repl().run('1 + 1').ok"
     times = []
@@ -116,6 +134,8 @@ def _large_table(home: Path, size: int) -> list[Figure]:
     with MemoryStore(home, settings={"search.semantic": False}) as store:
         _fill(store, size)
         size = store.count()
+        for path, _ in _snapshots(home):
+            path.unlink()
         opens = [_first_cell("len(memories)", str(size), store) for _ in range(8)]
         idle = _idle_megabytes("len(memories)", store)
         files = _snapshots(home)
@@ -125,17 +145,20 @@ def _large_table(home: Path, size: int) -> list[Figure]:
             for added in range(1, 6):
                 store.add(f"One more, at {time.time_ns()}")
                 refreshes.append(_timed(repl, "len(memories)", str(size + added)))
+            time.sleep(_IDLE_SECONDS)
+            woken = _timed(repl, "len(memories)", str(size + 5))
             scan = _timed(repl, r"len(grep(r'\bconcert in Oslo 7\b'))")
         changed = _idle_megabytes("len(memories)", store)
         return [
-            Figure(f"First opening of {size:,} memories", opens[0], "ms"),
+            Figure(f"First opening of {size:,} memories", opens[0], "ms", 2_000),
             Figure("Opening again, to `len(memories)`", statistics.median(opens[1:]), "ms", 250),
             Figure("The next cell after one new memory", statistics.median(refreshes), "ms"),
+            Figure("The next cell after an idle spell", woken, "ms"),
             Figure("Snapshots written for those", len(_snapshots(home) - files), at_most=0),
             Figure("`grep` over them all", scan, "ms"),
             Figure("Private memory of an idle REPL", _idle_megabytes("1 + 1", store), "MB", 25),
             Figure("The same, with the large table open", idle, "MB", at_most=25),
-            Figure("The same, once rows have changed since the snapshot", changed, "MB", 25),
+            Figure("The same, once rows have changed since the snapshot", changed, "MB", 20),
         ]
 
 
@@ -163,7 +186,7 @@ def _idle_megabytes(code: str, store: MemoryStore) -> float:
     before = _anonymous_bytes()
     with Repl(store) as repl:
         _checked(repl, code)
-        time.sleep(0.5)
+        time.sleep(_IDLE_SECONDS)
         return (_anonymous_bytes() - before) / 2**20
 
 
@@ -184,7 +207,7 @@ def _large_context(settings: Settings, tokens: int) -> list[Figure]:
         size = str(len(text))
         times = [_first_cell("len(context)", size, None, text, settings=settings) for _ in range(7)]
         name = f"A REPL with {tokens:,} tokens of context ({kind}), to its first cell"
-        figures.append(Figure(name, statistics.median(times), "ms", at_most=100))
+        figures.append(Figure(name, statistics.median(times), "ms", at_most=60))
     return figures
 
 

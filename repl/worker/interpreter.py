@@ -102,6 +102,11 @@ class Interpreter:
         self._end_request()
         return self._outcome
 
+    def rest(self) -> None:
+        """Give back memory while no request comes. No cell can tell that this was done."""
+        with suppress(Exception):  # A cell may have left anything under the table's name.
+            self._tables.release()
+
     def finish(self, value: Any) -> NoReturn:
         """The first call decides, even if a bare `except` swallows it."""
         if not self._outcome.get("finished"):

@@ -3,14 +3,17 @@
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from rlm_memory.env.snapshot.frames import JSON_COLUMNS, copying_on_write, in_zone
 from rlm_memory.env.snapshot.replica import Replica
-from rlm_memory.env.snapshot.updates import Update
+from rlm_memory.env.snapshot.updates import COMPUTED, Update
+from rlm_memory.memory import FIELDS
 from rlm_memory.repl.worker import interrupts, pages, times
 from rlm_memory.repl.worker.connection import HostConnection, to_value
 
 TABLES = ("memories", "sessions", "actions")
+_REBUILT = [name for name in (*FIELDS, *COMPUTED) if name != "id"]
 
 
 class LiveTables:
@@ -23,6 +26,7 @@ class LiveTables:
         """How far the replica has been told of the cell's own writes."""
         self._stale: set[str] = set()
         self._given: dict[str, pd.DataFrame] = {}
+        self._released: dict[str, pd.DataFrame] = {}
 
     def begin(self, revision: Any) -> None:
         self._revision, self._seen = revision, 0
@@ -61,8 +65,20 @@ class LiveTables:
                 self._variables[name] = self._given[name]
         return notes
 
+    def release(self) -> None:
+        """Drop a long `memories` but for the columns that cells added. Its next use rebuilds it."""
+        if "memories" in self._given and self._replica.release():
+            own = self._given["memories"].drop(columns=_REBUILT, errors="ignore")
+            self._released["memories"] = own
+            del self._given["memories"]
+            self._variables.pop("memories", None)
+            pa.default_memory_pool().release_unused()
+
+    def _latest(self, name: str) -> pd.DataFrame | None:
+        return self._given.get(name, self._released.get(name))
+
     def _adopt(self, name: str, bound: Any) -> bool:
-        given = self._given.get(name)
+        given = self._latest(name)
         if given is None or not isinstance(bound, pd.DataFrame) or "id" not in bound:
             return False
         if len(bound) == len(given):
@@ -76,9 +92,10 @@ class LiveTables:
     def _fetch(self, name: str) -> pd.DataFrame:
         frame = self._memories() if name == "memories" else self._whole(name)
         stored = set(frame.columns)
-        if (old := self._given.get(name)) is not None:
+        if (old := self._latest(name)) is not None:
             frame = _carried(old, frame, [column for column in old if column not in stored])
         self._given[name] = frame
+        self._released.pop(name, None)
         self._stale.discard(name)
         return frame
 

@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -22,6 +23,7 @@ from rlm_memory.repl.worker import interrupts
 from rlm_memory.repl.worker.connection import HostConnection
 from rlm_memory.repl.worker.interpreter import Interpreter
 
+_IDLE_MS = 2_000
 _FORK_TRIES, _FORK_PAUSE = 2_000, 0.002
 # A standby must be an exact copy, but `os.fork` runs hooks, one of which reseeds `random`. Skipping
 # them is safe, since the others only repair what threads leave behind, and a worker has none.
@@ -47,16 +49,18 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
     host = HostConnection(main)
     _enter_jail(mode, host, supervisor)
     interrupts.install()
-    np.random.seed()  # Or every worker would draw the template's numbers.
+    # Or every worker would draw the template's numbers. NumPy's own entropy takes longer.
+    np.random.seed(np.frombuffer(os.urandom(32), np.uint32))
     setup = host.receive()
     interpreter = Interpreter(host, setup)
     if setup["descriptor"] is not None:
         host.send("ready", standby=0)  # The host may now close its copy of that socket.
         interpreter.give_context(decode(bulk.receive(setup["descriptor"])), **setup["context"])
-    standby = _Standby(host, wake)
+    standby = _Standby(host, wake, interpreter.rest)
     # The first request needs no standby: there are no variables yet, so a new worker will do.
     host.send("ready", standby=0)
     while True:
+        _wait([host.socket.fileno()], interpreter.rest)
         _reply(host, interpreter.handle(host.receive()))
         pid = standby.renew()
         interrupts.reset()
@@ -78,6 +82,16 @@ def _enter_jail(mode: layers.Mode, host: HostConnection, supervisor: socket.sock
         os._exit(1)
 
 
+def _wait(descriptors: list[int], rest: Callable[[], None]) -> set[int]:
+    """Those that can be read, once any can. If that takes a while, `rest` is called first."""
+    waiting = select.poll()
+    for descriptor in descriptors:
+        waiting.register(descriptor, select.POLLIN)
+    if not waiting.poll(_IDLE_MS):
+        rest()
+    return {descriptor for descriptor, _ in waiting.poll()}
+
+
 def _reply(host: HostConnection, outcome: Message) -> None:
     try:
         host.send("done", **_DONE_DEFAULTS | outcome)
@@ -90,8 +104,8 @@ def _reply(host: HostConnection, outcome: Message) -> None:
 class _Standby:
     """A sleeping fork of the worker, which holds the variables as they were before the cell."""
 
-    def __init__(self, host: HostConnection, wake: int) -> None:
-        self._host, self._wake = host, socket.socket(fileno=wake)
+    def __init__(self, host: HostConnection, wake: int, rest: Callable[[], None]) -> None:
+        self._host, self._wake, self._rest = host, socket.socket(fileno=wake), rest
         self._dismiss: int | None = None
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
@@ -127,10 +141,8 @@ class _Standby:
         if self._dismiss is not None:
             os.close(self._dismiss)
             self._dismiss = None
-        waiting = select.poll()
-        waiting.register(dismissed, select.POLLIN)
-        waiting.register(self._wake, select.POLLIN)
-        if dismissed in dict(waiting.poll()) and os.read(dismissed, 1):
+        readable = _wait([dismissed, self._wake.fileno()], self._rest)
+        if dismissed in readable and os.read(dismissed, 1):
             os._exit(0)
         os.close(dismissed)
         # The old socket may hold half a message, so the host hands over a new one.

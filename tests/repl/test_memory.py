@@ -1,5 +1,7 @@
 """The store as cells see it: the tables, the helpers, transactions and the buffer."""
 
+import time
+
 import pytest
 
 from rlm_memory import MemoryStore
@@ -201,3 +203,26 @@ def test_the_buffer_is_bounded_and_says_so(start, store):
 
 def test_without_a_store_the_names_say_why_they_are_missing(start):
     assert "no memory store" in start().run("memories").error
+
+
+@pytest.mark.slow
+def test_an_idle_repl_lets_go_of_a_long_table_and_no_cell_can_tell(
+    start, store, value, time_out, wait_until
+):
+    store.add_many({"content": f"turn {n}", "role": "user"} for n in range(20_001))
+    sandbox = start(store, restricted_python=False)
+    sandbox.run("memories['odd'] = memories.index % 2 == 1; first = memories.head(2)")
+    held = "print('memo' + 'ries' in globals(), flush=True)"
+
+    def released():
+        time.sleep(2.5)  # Asking is itself activity.
+        return sandbox.run(held).output.strip() == "False"
+
+    wait_until(released)
+    store.add("one more")
+    expected = (20_002, 10_000, [False, True])
+    code = "len(memories), int(memories.odd.sum()), list(first.odd)"
+    assert value(sandbox, code) == expected
+    time.sleep(2.5)
+    time_out(sandbox, "print(1)\nwhile True: pass")
+    assert value(sandbox, code) == expected
