@@ -88,7 +88,8 @@ class Staging:
             given["id"] = memory.id
         elif memory.key is None:
             memory = self._current(existing)
-        memory = replace(memory, id=existing or memory.id)
+        else:
+            memory = replace(memory, id=existing)
         self._stage(_Write("store", memory.id, given, tuple(sources)), memory)
         self._ids[identity] = memory.id
         return memory.id

@@ -83,16 +83,28 @@ class MeasuredCommand:
     peak_mb: float
 
 
-def measure_command(home: Path, *words: str, check: bool = True) -> MeasuredCommand:
-    """Run `rlm-memory WORDS` in a process of its own, whatever the environment configures."""
+def measure_command(
+    home: Path, *words: str, check: bool = True, given: str = ""
+) -> MeasuredCommand:
+    """Run `rlm-memory WORDS` in a process of its own, whatever the environment configures.
+
+    `given` is a short text for its standard input.
+    """
     command = [sys.executable, "-P", "-m", "rlm_memory", f"--home={home}", "--json", *words]
     plain = {k: v for k, v in os.environ.items() if not k.startswith("RLM_MEMORY_")}
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=plain) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=plain
+    ) as process:
+        if process.stdin:
+            with process.stdin:
+                process.stdin.write(given.encode())
         output = process.stdout.read() if process.stdout else b""
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
     if status and check:
         raise StoreError(f"`{' '.join(words)}` failed: {output.decode(errors='replace')}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return MeasuredCommand(json.loads(output), seconds, usage.ru_utime + usage.ru_stime, peak)
+    return MeasuredCommand(
+        json.loads(output or "null"), seconds, usage.ru_utime + usage.ru_stime, peak
+    )
