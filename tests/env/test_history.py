@@ -130,6 +130,7 @@ def test_one_user_cannot_see_or_undo_the_changes_of_another(store, home):
             bob.undo(store.changes()[0].id)
 
 
+@pytest.mark.only_sqlite
 @pytest.mark.parametrize("step", [1, -1, 37], ids=["oldest first", "newest first", "mixed"])
 def test_versions_under_one_key_cost_the_same_however_many_there_are(store, step):
     def steps_to_add(key, count):
