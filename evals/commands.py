@@ -28,6 +28,7 @@ BENCHMARKS = (
     "calls",
     "durability",
     "embedding",
+    "growth",
     "hooks",
     "import",
     "lifecycle",
