@@ -35,8 +35,6 @@ _WORDS = (
     *("ferry", "garden", "invoice", "piano", "dentist", "parking"),
     *("recipe", "flight", "budget", "tennis", "museum", "lease"),
 )
-    ["ferry", "garden", "invoice", "piano", "dentist", "parking", "recipe", "flight", "budget", "tennis", "museum", "lease"]
-)
 _MIX = {"write": 45, "search": 50, "cell": 5}
 _CELL = "print(sorted({text.split()[0] for text in memories.content}))"
 _SEARCHES, _SEEDED, _TRIES = 300, 500, 40
