@@ -21,6 +21,8 @@ PUBLIC = {
     "rlm_memory.harness_bridges.tools": ["Toolbox", "ToolResult"],
     "rlm_memory.harness_bridges.claude": ["ClaudeMemory"],
     "rlm_memory.harness_bridges.langgraph": ["MemoryMiddleware", "LangGraphStore", "memory_tools"],
+    "rlm_memory.harness_bridges.openai_agents": ["MemoryRunner"],
+    "rlm_memory.harness_bridges.pydantic_ai": ["MemoryCapability"],
 }
 
 
