@@ -4,7 +4,6 @@ import ast
 import inspect
 import re
 import textwrap
-from dataclasses import is_dataclass
 from importlib import import_module
 from typing import Any, get_type_hints, is_typeddict
 
@@ -55,7 +54,7 @@ def _entries(name: str, value: Any) -> list[str]:
 
 def _described(name: str, value: Any) -> str:
     about = inspect.cleandoc(value.__doc__ or "")
-    if is_typeddict(value) or is_dataclass(value):
+    if is_typeddict(value) or "__dataclass_fields__" in vars(value):
         fields = get_type_hints(value) if is_typeddict(value) else value.__dataclass_fields__
         listed = ", ".join(f"`{field}`" for field in fields if field[0] != "_")
         return f"{about}\n\n{'Keys' if is_typeddict(value) else 'Fields'}: {listed}."
