@@ -31,11 +31,11 @@ def hook_command(args: Namespace) -> None:
     elif args.describe:
         from rlm_memory.harness_bridges.openclaw.server import describe
 
-        print(json.dumps(describe(settings_from(args), read_only=args.read_only)))
+        print(json.dumps(describe(settings_from(args), read_only=args.read_only, url=args.url)))
     else:
         from rlm_memory.harness_bridges.openclaw.server import serve
 
-        serve(settings_from(args), read_only=args.read_only)
+        serve(settings_from(args), read_only=args.read_only, url=args.url)
 
 
 def _one_event(args: Namespace) -> None:
@@ -79,7 +79,8 @@ def install_command(args: Namespace) -> None:
     """Plug the memory into a host, or take it out again.
 
     Running it twice changes nothing, and the host's other settings are kept. The host will use the
-    store that --home, --agent and --user choose here.
+    store that --home, --agent and --user choose here, or the server at --url. That needs a token,
+    from RLM_MEMORY_TOKEN or typed at the prompt, which is kept in a private file.
     """
     from rlm_memory.harness_bridges import installers
     from rlm_memory.harness_bridges.installing import (
@@ -96,9 +97,14 @@ def install_command(args: Namespace) -> None:
     settings = settings_from(args)
     overrides = [*machine_zone(settings), *args.set]
     config = args.config and args.config.expanduser().absolute()
-    plan = installer(
-        InstallRequest(settings, command_for(settings, overrides), args.uninstall, config)
-    )
+    if args.url and args.host in ("jupyter", "langgraph") and not args.uninstall:
+        raise InputError(f"{args.host} needs a local store, and cannot work through a server")
+    start = command_for(settings, overrides, args.url)
+    plan = installer(InstallRequest(settings, start, args.uninstall, config))
+    if args.url:
+        from rlm_memory.harness_bridges.remote.setup import with_token
+
+        plan = with_token(plan, args.url, settings, uninstall=args.uninstall, dry_run=args.dry_run)
     taken = steps(plan) if args.dry_run else apply(plan)
     changes = [{"action": step.action, "path": str(step.path)} for step in taken]
     lines = [f"{'would ' * args.dry_run}{step.action} {step.path}" for step in taken]
@@ -131,6 +137,8 @@ def mcp_command(args: Namespace) -> None:
     from rlm_memory.harness_bridges import require
 
     settings = settings_from(args)
+    if args.url and (args.http or args.new_token or args.revoke_tokens):
+        raise InputError("tokens and --http belong to the server's machine, and take no --url")
     if args.new_token:
         with open_store(args, **{"search.semantic": False}) as store:
             token = access_tokens.issue(store, read_only=args.read_only)
@@ -143,7 +151,7 @@ def mcp_command(args: Namespace) -> None:
     if not args.http:
         from rlm_memory.harness_bridges.mcp import stdio
 
-        stdio.serve(settings, read_only=args.read_only)
+        stdio.serve(settings, read_only=args.read_only, url=args.url)
     from rlm_memory.harness_bridges.mcp import http
 
     def ready(url: str) -> None:
@@ -193,5 +201,16 @@ def capture_command(args: Namespace) -> None:
     failure = failures.last(settings)
     lines = [f"Capture is {state}.", *(f"Excluded: {each}" for each in consent.excluded)]
     lines += [f"Last failure of a hook: {failure}"] * bool(failure)
-    data = {"capture": state, "excluded": consent.excluded, "last_failure": failure}
+    data: dict[str, object] = {
+        "capture": state,
+        "excluded": consent.excluded,
+        "last_failure": failure,
+    }
+    if args.url:
+        from rlm_memory.harness_bridges.remote.client import Client
+        from rlm_memory.harness_bridges.remote.spool import Spool
+
+        spool = Spool(Client(args.url, settings))
+        data |= (counts := {"unsent": len(spool.waiting()), "refused": len(spool.refused())})
+        lines += [f"Captures {why}: {n:,}, in {spool.folder}" for why, n in counts.items() if n]
     emit(args, data, "\n".join(lines))
