@@ -18,11 +18,17 @@ def answer_html(root: Step, cited: Mapping[str, Memory]) -> str:
 
 
 class AnswerView:
-    """`calls` and `characters` bound what is shown of each batch and of each text."""
+    """`calls` and `characters` bound what is shown of each batch and of each text.
 
-    def __init__(self, *, calls: int, characters: int, unfolded: bool = False) -> None:
+    `unfinished` is the word for a step that has not ended.
+    """
+
+    def __init__(
+        self, *, calls: int, characters: int, unfolded: bool = False, unfinished: str = "unfinished"
+    ) -> None:
         self._calls = calls
         self._characters = characters
+        self._unfinished = unfinished
         self._open = "" if unfolded else None
 
     def parts(self, root: Step, cited: Mapping[str, Memory]) -> Iterator[Part]:
@@ -31,14 +37,14 @@ class AnswerView:
         yield tag("div.head.text", tag("b", clip(as_text(data.get("question")), 2000)))
         value = clip(as_text(data.get("value")), self._characters)
         yield tag("div.answer.text", value or tag("span.dim", "No answer."))
-        facts = [*_spent(root), as_text(data.get("model"))]
+        facts = [*_spent(root, self._unfinished), as_text(data.get("model"))]
         chip = tag("span.chip.good" if reason == "answered" else "span.chip.bad", reason)
         yield tag("div.facts.head", chip, tag("span.dim", " · ".join(facts)))
         yield self._block("error", data.get("error"))
-        yield self._steps(root)
+        yield self.steps(root)
         yield _citations(data, cited)
 
-    def _steps(self, parent: Step) -> Iterator[Part]:
+    def steps(self, parent: Step) -> Iterator[Part]:
         numbers = {"turn": 0, "cell": 0, "call": 0}
         for step in parent.children:
             numbers[step.kind] = number = numbers.get(step.kind, 0) + 1
@@ -65,7 +71,7 @@ class AnswerView:
         ]
         summary = tag(
             "summary",
-            tag("span.spent.dim", " · ".join(_spent(step))),
+            tag("span.spent.dim", " · ".join(_spent(step, self._unfinished))),
             tag("span.dim" if step.kind == "turn" else "b", title),
             " ",
             tag("span.dim" if step.kind == "turn" else "span.mono", shorten(about, 64)),
@@ -75,14 +81,14 @@ class AnswerView:
         after = {"cell": ["output"], "child": ["value"], "batch": []}
         inside = [
             (self._block(name, data.get(name)) for name in before.get(step.kind, ["prompt"])),
-            self._steps(step),
+            self.steps(step),
             (
                 self._block(name, data.get(name))
                 for name in [*after.get(step.kind, ["reply"]), "error"]
             ),
         ]
         unfolded = self._open if step.kind == "cell" and not step.depth else None
-        return tag("details", summary, tag("div.inside", inside), open=unfolded)
+        return tag("details", summary, tag("div.inside", inside), open=unfolded, data_step=step.id)
 
     def _block(self, name: str, value: Any) -> Part:
         if not (text := clip(as_text(value), self._characters)):
@@ -114,14 +120,14 @@ def _title(step: Step, number: int) -> tuple[str, str]:
     return f"{step.kind} {number}", as_text(data.get(about))
 
 
-def _spent(step: Step) -> list[str]:
+def _spent(step: Step, unfinished: str) -> list[str]:
     usage: Usage = step.usage
     guess = "~" * usage.estimated
     facts = [counted(usage.calls, "call")] if usage.calls and step.children else []
     facts += [guess + counted(usage.tokens, "token")] if usage.tokens else []
     facts += [f"{guess}${usage.cost:.4f}"] if usage.cost else []
     facts += [f"{usage.cache_hits:,} cached"] if usage.cache_hits else []
-    return [*facts, "unfinished" if step.seconds is None else f"{step.seconds:.2f} s"]
+    return [*facts, unfinished if step.seconds is None else f"{step.seconds:.2f} s"]
 
 
 def _citations(data: Mapping[str, Any], cited: Mapping[str, Memory]) -> Iterator[Part]:

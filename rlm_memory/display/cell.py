@@ -24,6 +24,12 @@ Spell = Callable[[Any], str]
 
 def value_html(value: Any) -> str | None:
     """None unless `value` is a table, or the sandbox's excerpt of one."""
+    table = value_table(value)
+    return table and view(table)
+
+
+def value_table(value: Any) -> Html | None:
+    """The same, for a page that has the style sheet already."""
     given = value if isinstance(value, dict) else excerpt(value) or {}
     # An excerpt from the jail is not trusted to be small, so it is cut again.
     if (own := excerpt(given.get("table"), _MOST_ROWS, _MOST_ROWS, _MOST_COLUMNS)) is None:
@@ -37,7 +43,7 @@ def value_html(value: Any) -> str | None:
         for key, default in defaults.items()
     )
     spell = partial(_text, width=max(width, 2), precision=min(precision, _MOST_DECIMALS))
-    return view(_table(frame, rows, columns, spell))
+    return _table(frame, rows, columns, spell)
 
 
 def is_memories(frame: "pd.DataFrame") -> bool:
@@ -65,7 +71,7 @@ def _table(shown: "pd.DataFrame", rows: int, columns: int, spell: Spell) -> Html
     size += f" ({hidden} empty here, and not shown)" * bool(hidden)
     more = cut or columns > min(_MANY_COLUMNS, len(filled)) or not rows
     grid = tag("table", tag("thead", tag("tr", names)), tag("tbody", body))
-    return tag("div", tag("div", grid, style="overflow-x:auto"), tag("div.dim", size * more))
+    return tag("div", tag("div.wide", grid), tag("div.dim", size * more))
 
 
 def _reordered(frame: "pd.DataFrame") -> "pd.DataFrame":

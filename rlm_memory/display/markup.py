@@ -16,6 +16,10 @@ class Html(str):
 
     __slots__ = ()
 
+    def __html__(self) -> str:
+        """Tells Jinja that it is escaped already."""
+        return self
+
 
 Part = str | Iterable["Part"] | None
 
@@ -65,5 +69,10 @@ def _joined(part: Part) -> Html:
     return Html("".join(map(_joined, part or ())))
 
 
+def showable(text: str) -> str:
+    """`text` without the control codes and half characters that no page can hold."""
+    return _UNSHOWABLE.sub("\ufffd", text)
+
+
 def _escaped(text: str) -> str:
-    return html.escape(_UNSHOWABLE.sub("\ufffd", text))
+    return html.escape(showable(text))

@@ -26,6 +26,7 @@ _COMPARED = (
     "tags",
     "key",
     "pinned",
+    "expires_at",
     "metadata",
 )
 
@@ -36,13 +37,29 @@ def memories_html(memories: Sequence[Memory]) -> str:
 
 def hits_html(hits: Sequence[Hit], query: str) -> str:
     shown = hits[:_MOST_ITEMS]
-    terms = set(parse(query, (), shown[0].created_at).terms) if shown else set()
     signals = list(dict.fromkeys(name for hit in shown for name in hit.explanation))
     widest = max((sum(max(v, 0) for v in hit.explanation.values()) for hit in shown), default=0)
     items = (
-        memory_item(hit, _marked(hit, terms), _score(hit, signals, widest or 1)) for hit in shown
+        memory_item(hit, text, _score(hit, signals, widest or 1))
+        for hit, text in zip(shown, highlighted(shown, query), strict=True)
     )
     return view(_head(hits, "hit", "hits", " for ", tag("b", clip(query, 200))), items)
+
+
+def highlighted(hits: Sequence[Hit], query: str) -> list[Html]:
+    """An excerpt of each hit, with the query's words marked."""
+    terms = set(parse(query, (), hits[0].created_at).terms) if hits else set()
+    return [tag("span", _marked(hit, terms)) for hit in hits]
+
+
+def difference(old: str, new: str) -> Html:
+    return tag("span", _difference(old, new))
+
+
+def changed_fields(old: Memory, new: Memory) -> list[str]:
+    """A few words on each, apart from the text."""
+    values = ((name, getattr(old, name), getattr(new, name)) for name in _COMPARED)
+    return [clip(f"{name}: {was} → {now}", 200) for name, was, now in values if was != now]
 
 
 def versions_html(versions: Sequence[Memory]) -> str:
@@ -106,7 +123,7 @@ def _score(hit: Hit, signals: list[str], widest: float) -> Html:
     parts = (
         tag(
             "div.pair",
-            tag("span", swatch(colour[name]), name, " ", tag("span.dim", _about(name))),
+            tag("span", swatch(colour[name]), name, " ", tag("span.dim", about_signal(name))),
             " ",
             tag("span", f"{share:+.2f}"),
         )
@@ -117,7 +134,7 @@ def _score(hit: Hit, signals: list[str], widest: float) -> Html:
     return tag("details.side", summary, parts)
 
 
-def _about(name: str) -> str:
+def about_signal(name: str) -> str:
     """The first sentence of the signal's own docstring."""
     doc = next((signal.__doc__ for signal in SIGNALS if signal.__name__ == name), None)
     return re.split(r"\.\s", f"{doc or ''} ")[0].strip()
@@ -125,7 +142,6 @@ def _about(name: str) -> str:
 
 def _version(old: Memory | None, new: Memory, latest: Memory) -> Html:
     until = f"{new.valid_to:%Y-%m-%d}" if new.valid_to else "now"
-    changed = [name for name in _COMPARED if old and getattr(old, name) != getattr(new, name)]
     state = new.status if new is latest or new.status != "current" else "superseded"
     facts = [
         tag("b", f"v{new.version}"),
@@ -133,10 +149,7 @@ def _version(old: Memory | None, new: Memory, latest: Memory) -> Html:
         tag("span.chip.good" if state == "current" else "span.chip", state),
         tag("span", f"{new.valid_from:%Y-%m-%d} to {until}"),
         tag("span.dim", f"written {new.updated_at:%Y-%m-%d %H:%M}"),
-        *(
-            tag("span.dim", clip(f"{name}: {getattr(old, name)} → {getattr(new, name)}", 200))
-            for name in changed
-        ),
+        *(tag("span.dim", change) for change in (changed_fields(old, new) if old else ())),
     ]
     text = tag("div.text", _difference(old.content if old else new.content, new.content))
     return tag("div.item", tag("div.main", text, tag("div.facts", spaced(*facts))))
