@@ -100,6 +100,11 @@ class Searcher:
         """A unit vector a row, comparable with those of `vectors`. Raises `EmbedderError`."""
         return self._indexer.require(lambda vectors: vectors.embed(texts))
 
+    @property
+    def problem(self) -> str | None:
+        """Why this process has to search by keyword alone, if it does."""
+        return self._indexer.problem
+
     def sync(self, progress: Progress | None = None) -> Synced:
         return self._indexer.sync(progress)
 

@@ -63,6 +63,8 @@ class Indexer:
         self._loading = threading.Lock()
         self._semantic: Semantic | None = None
         self._failing, self._resting_until = False, 0.0
+        self.problem: str | None = None
+        """Why the embedder or the vector index failed, if it did when it was last used."""
 
     @cached_property
     def _index(self) -> "Flusher | PgvectorIndex":
@@ -139,6 +141,15 @@ class Indexer:
         self._semantic = None
 
     def _run(self, work: "Callable[[Semantic], T]") -> T:
+        try:
+            result = self._retrying(work)
+        except EmbedderError as error:
+            self.problem = str(error)
+            raise
+        self.problem = None
+        return result
+
+    def _retrying(self, work: "Callable[[Semantic], T]") -> T:
         """Raises `EmbedderError` for whatever ONNX Runtime, LanceDB or their imports raise."""
         try:
             vectors = self._load()
