@@ -102,7 +102,7 @@ class Gate:
 
     async def _limited(self, path: str, headers: Headers, receive: Receive) -> Receive:
         """Refuses a body that is too large: at once if it says its length, or else as it comes."""
-        setting = "import_mb" if path == "/v1/import" else "body_mb"
+        setting = "import_mb" if path in ("/v1/import", "/import") else "body_mb"
         megabytes, seen = getattr(self._service.settings.server, setting), 0
         refusal = TooLargeError(f"the request is over {megabytes:g} MB (server.{setting})")
         if int(headers.get("content-length", 0)) > megabytes * 2**20:
