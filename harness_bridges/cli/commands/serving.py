@@ -1,4 +1,4 @@
-"""The HTTP server, and the tokens that it takes."""
+"""The HTTP server, the tokens that it takes, and the web app."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -11,6 +11,9 @@ from rlm_memory.harness_bridges.cli.scope import open_store, settings_from
 
 if TYPE_CHECKING:
     from rlm_memory.env.access_tokens import Grant
+
+
+_WEB_MODULES = ("starlette", "uvicorn", "opentelemetry", "jinja2", "python_multipart")
 
 
 def _serve_options(parser: ArgumentParser) -> None:
@@ -28,15 +31,48 @@ def serve_command(args: Namespace) -> None:
     """
     from rlm_memory.harness_bridges import require
 
-    for module in ("fastapi", "mcp"):
+    for module in ("fastapi", "mcp", *_WEB_MODULES):
         require(module, "server")
     from rlm_memory.harness_bridges.server.app import serve
+    from rlm_memory.harness_bridges.web.app import server_routes
 
     def ready(url: str) -> None:
         emit(args, {"url": url}, url)
         sys.stdout.flush()
 
-    serve(settings_from(args), args.host, args.port, read_only=args.read_only, ready=ready)
+    settings, address = settings_from(args), (args.host, args.port)
+    serve(settings, *address, read_only=args.read_only, ready=ready, pages=server_routes)
+
+
+def _ui_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=0, help="the default, 0, picks a free one")
+    parser.add_argument("--no-browser", action="store_true", help="only print the link")
+    parser.add_argument("--read-only", action="store_true", help="look, and change nothing")
+
+
+@command(_ui_options)
+def ui_command(args: Namespace) -> None:
+    """See and correct your memory in a browser.
+
+    It listens on this machine alone, until Ctrl-C. The link that it prints holds a token, which
+    lasts until then: keep it to yourself.
+    """
+    import threading
+    import webbrowser
+
+    from rlm_memory.harness_bridges import require
+
+    for module in _WEB_MODULES:
+        require(module, "server")
+    from rlm_memory.harness_bridges.web.app import serve_locally
+
+    def ready(url: str, for_once: str) -> None:
+        emit(args, {"url": url}, url)
+        sys.stdout.flush()
+        if not args.no_browser:  # On a thread, since a text browser returns only when it quits.
+            threading.Thread(target=webbrowser.open, args=[for_once], daemon=True).start()
+
+    serve_locally(settings_from(args), args.port, read_only=args.read_only, ready=ready)
 
 
 def _tokens_options(parser: ArgumentParser) -> None:
