@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,7 +24,7 @@ from rlm_memory.harness_bridges.adapter.conversation import (
 )
 
 if TYPE_CHECKING:
-    from rlm_memory import MemoryStore
+    from rlm_memory import Memory, MemoryStore
     from rlm_memory.env.lifecycle.waking import Recovery
     from rlm_memory.harness_bridges.background import BackgroundService
     from rlm_memory.harness_bridges.tools import Toolbox
@@ -34,6 +34,7 @@ HOST_CAP = 10_000
 
 
 _LAST_TURNS, _WIDTH = 6, 400
+_ABRUPT = "from a session that ended abruptly"
 # How long after a bridge is made its prompts wait for the embedder. OpenClaw's plugin allows 10.
 _WARMING_SECONDS = 8.0
 
@@ -48,6 +49,8 @@ class Injection:
     room: int
     fast: bool
     text: str = ""
+    prompt: str = ""
+    reasons: "list[tuple[Memory, str]]" = field(default_factory=list)
 
     @cached_property
     def project(self) -> str:
@@ -57,7 +60,9 @@ class Injection:
 
     def add_recovery(self, died: "Recovery") -> None:
         """What a session that died was doing. It may take a third of the room."""
-        from rlm_memory.env.context.assembly import LineBudget  # A capture has no need of it.
+        # A capture has no need of these.
+        from rlm_memory.env.context.assembly import LineBudget
+        from rlm_memory.env.context.occasions import is_withheld, occasion_of
 
         left = [*([died.state] if died.state else []), *died.turns[-_LAST_TURNS:]]
         block, shown = LineBudget(self._budget // 3, self.room // 3, exact=not self.fast), []
@@ -65,9 +70,10 @@ class Injection:
         for memory in left:
             own = memory.session_id == died.session_id
             allowed = own and memory.trusted and memory.project in here
-            line = quote(memory, _WIDTH, "from a session that ended abruptly")
+            allowed = allowed and not is_withheld(memory, occasion_of(self.project, ""))
+            line = quote(memory, _WIDTH, _ABRUPT)
             if allowed and memory.id not in self.state.shown and block.add(line):
-                shown.append(memory.id)
+                shown.append((memory, _ABRUPT))
         self._add(block.text, shown)
 
     def add_context(self, prompt: str | None = None, profile: str = "default") -> None:
@@ -87,18 +93,36 @@ class Injection:
             relevant_only=prompt is not None,
             fast=self.fast,
         )
-        self._add(context.text, [item.id for item in context.items])
+        self._add(context.text, [(item.memory, item.reason) for item in context.items])
+        self.prompt = prompt or self.prompt
+
+    def record(self, host: str, event: str, *, keep_prompt: bool) -> None:
+        """Enter it in the record that the web app shows."""
+        from rlm_memory.env import injections
+
+        injections.record(
+            self.store,
+            self.text,
+            [injections.Told(each.id, each.version, reason) for each, reason in self.reasons],
+            session_id=self.conversation.session_id,
+            project=self.project,
+            host=host,
+            event=event,
+            prompt=self.prompt,
+            keep_prompt=keep_prompt,
+        )
 
     @property
     def _budget(self) -> int:
         """The tokens left, counting each byte so far as a token, which never underestimates."""
         return max(0, self.store.settings.lifecycle.context_tokens - len(self.text.encode()))
 
-    def _add(self, block: str, ids: Sequence[str]) -> None:
+    def _add(self, block: str, reasons: "Sequence[tuple[Memory, str]]") -> None:
         if block:
             self.text = f"{self.text}\n{block}" if self.text else block
             self.room = max(0, self.room - len(block.encode("utf-16-le")) // 2 - 1)
-            self.state.shown += ids
+            self.state.shown += [memory.id for memory, _ in reasons]
+            self.reasons += reasons
 
 
 class Bridge:
@@ -319,12 +343,15 @@ class Bridge:
         self, hook: str, conversation: Conversation, fill: Callable[[Injection], None]
     ) -> str:
         with self._guarded(hook):
-            if switched_off() or Consent.load(self.settings).excludes(conversation):
+            if switched_off() or (consent := Consent.load(self.settings)).excludes(conversation):
                 return ""
             room = self._max_chars if self.settings.bridges.inject else 0
             fast = not self._is_warm(wait=hook == "prompt" and room > 0)
             with self._editing_state(conversation.session_id) as state:
                 fill(into := Injection(self.store, conversation, state, room, fast))
+            if into.text:
+                with self._guarded("recording an injection"):
+                    into.record(self.host, hook, keep_prompt=consent.capturing)
             return into.text
         return ""
 
