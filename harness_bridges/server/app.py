@@ -1,12 +1,13 @@
 """`rlm-memory serve`: the REST API, MCP and the health checks, as one application."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from rlm_memory import __version__
@@ -68,7 +69,7 @@ def me(visitor: Visiting) -> Response:
     return reply(visitor.rights._asdict() | {"token_id": visitor.grant.id, "version": __version__})
 
 
-def make_app(service: Service) -> ASGIApp:
+def make_app(service: Service, pages: Sequence[Route] = ()) -> ASGIApp:
     mcp: Any = mcp_http.make_app(service.settings)
     app = FastAPI(
         title="rlm-memory",
@@ -91,7 +92,7 @@ def make_app(service: Service) -> ASGIApp:
     subjects = (memories, sessions, cells, transfer, clients)
     for router in (v1, *(subject.router for subject in subjects)):
         app.include_router(router, prefix="/v1")
-    app.router.routes += mcp.routes
+    app.router.routes += [*mcp.routes, *pages]
     _add_health(app, service)
     _add_error_handlers(app, service)
     _describe_tokens(app)
@@ -177,11 +178,18 @@ def _describe_tokens(app: FastAPI) -> None:
 
 
 def serve(
-    settings: Settings, host: str, port: int, *, read_only: bool, ready: Callable[[str], None]
+    settings: Settings,
+    host: str,
+    port: int,
+    *,
+    read_only: bool,
+    ready: Callable[[str], None],
+    pages: Callable[[Service], Sequence[Route]],
 ) -> None:
-    """`ready` is given the address once connections are accepted."""
+    """`ready` is given the address once connections are accepted. `pages` makes the web app."""
     log_as_json()
     if settings.repl.jail == "off":
         logger.warning("repl.jail is off, so cells and questions are refused")
     with Service(settings, read_only=read_only) as service:
-        listen(make_app(service), service, (host, port), ready, settings.server.drain_seconds)
+        app = make_app(service, pages(service))
+        listen(app, service, (host, port), ready, settings.server.drain_seconds)

@@ -15,8 +15,8 @@ from starlette.responses import HTMLResponse
 
 from rlm_memory.display.answer import as_text
 from rlm_memory.display.markup import Html, showable, styles, tag
+from rlm_memory.env.browsing import Logged
 from rlm_memory.env.kinds import RECORDS, RULE
-from rlm_memory.env.sql.browsing import Logged
 from rlm_memory.memory import Memory
 from rlm_memory.text import clip, counted, shorten
 
