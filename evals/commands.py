@@ -34,6 +34,7 @@ BENCHMARKS = (
     "lifecycle",
     "loop",
     "named",
+    "pages",
     "postgres",
     "sandbox",
     "search",
