@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python -c constraints.txt
 DEMO := $(BIN)/rlm-memory --home build/demo
 
 .PHONY: demo test test-slow postgres lint docs constraints
@@ -48,5 +48,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --compile-bytecode -e '.[dev]'
 	@touch $@ .venv/installed
