@@ -19,6 +19,7 @@ from rlm_memory.env.store import Store
 from rlm_memory.errors import InputError
 from rlm_memory.files import locked
 from rlm_memory.home import database_path, make_private, vectors_path
+from rlm_memory.progress import progress
 from rlm_memory.settings import Settings
 
 READER_SECONDS = 10
@@ -28,6 +29,7 @@ READER_SECONDS = 10
 _UNRECORDED_DRAFTS = f".{'[0-9a-f]' * 12}.partial*"
 
 
+@progress("Backing up")
 def back_up(
     db: Database, settings: Settings, target: str | os.PathLike[str] | None, now: datetime
 ) -> Path:
@@ -54,6 +56,7 @@ def back_up(
     return path
 
 
+@progress("Restoring")
 def restore(settings: Settings, source: str | os.PathLike[str], now: datetime) -> Path | None:
     """Put a backup in the store's place. Returns where the replaced store was kept, if any."""
     path, live = Path(source).expanduser().absolute(), database_path(settings)
@@ -155,6 +158,7 @@ def _fresh_name(folder: Path, settings: Settings, now: datetime, ending: str = "
     return path
 
 
+@progress("Checking the store")
 def problems(store: Store) -> list[str]:
     if damage := store.db.damage():
         return [f"the database is damaged: {line}" for line in damage]
@@ -166,6 +170,7 @@ def problems(store: Store) -> list[str]:
     return found + (store.searcher.check() if os.access(store.settings.home, os.W_OK) else [])
 
 
+@progress("Rebuilding the indexes")
 def repair(store: Store) -> None:
     """Rebuild every index from the memories, and finish any purge that was cut short."""
     with store.db.writing(alone=True) as connection:

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -21,6 +21,7 @@ from rlm_memory.errors import InputError, suggest
 from rlm_memory.files import replacing
 from rlm_memory.home import database_path
 from rlm_memory.memory import FIELDS, TIMES, Memory
+from rlm_memory.progress import progress
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -62,8 +63,11 @@ def export(
     path = Path(target).expanduser() if isinstance(target, str | os.PathLike) else None
     format = format or _format_of(target, path)
     _check(store, path, format, forgotten)
-    with store.db.reading() as connection:
-        selection = _Selection(connection, store.settings.user, forgotten)
+    with store.db.reading() as connection, progress("Exporting") as advance:
+        total = transfer.count(connection, store.settings.user, forgotten)
+        selection = _Selection(
+            connection, store.settings.user, forgotten, lambda done: advance(done, total)
+        )
         if path is None:
             assert not isinstance(target, str | os.PathLike)
             return _AS_TEXT[format](selection, target)
@@ -139,9 +143,13 @@ class _Selection:
     connection: Connection
     user: str
     forgotten: bool
+    note_read: Callable[[int], None]
 
     def everything(self) -> Iterator[Memory]:
-        return transfer.all_memories(self.connection, self.user, self.forgotten)
+        memories = transfer.all_memories(self.connection, self.user, self.forgotten)
+        for done, memory in enumerate(memories):
+            self.note_read(done)
+            yield memory
 
     def current(self) -> Iterator[Memory]:
         return (memory for memory in self.everything() if memory.status == "current")

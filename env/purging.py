@@ -25,6 +25,7 @@ from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError, StoreError
 from rlm_memory.home import user_hash
 from rlm_memory.memory import DERIVED_FROM
+from rlm_memory.progress import progress
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class PurgeRequest:
         return hashlib.sha256(ascii(self).encode()).hexdigest()[:16]
 
 
+@progress("Purging")
 def purge(
     store: Store,
     request: PurgeRequest,

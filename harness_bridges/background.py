@@ -29,7 +29,6 @@ class BackgroundService:
         idle_seconds: Callable[[], float] = lambda: float("inf"),
         *,
         maintain: bool,
-        answer_hooks: bool = False,
         preload: bool = True,
     ) -> None:
         self.warm = threading.Event()

@@ -19,6 +19,7 @@ from rlm_memory.env.sql.maintenance import Mark
 from rlm_memory.env.store import Store
 from rlm_memory.env.watching import scan_watched
 from rlm_memory.memory import Memory
+from rlm_memory.progress import progress, tracked
 
 _PASS, _SCAN, _NOTES = "pass", "scan", "notes"
 _LOCK = "maintenance"
@@ -53,6 +54,7 @@ def _due(store: Store) -> dict[str, bool]:
     return {k: bool(v) and _elapsed(store, marks.get(k), v) for k, v in minutes.items()}
 
 
+@progress("Scanning the watched folders")
 def _scan(run: Run) -> None:
     summary = scan_watched(run.store, dry_run=run.dry_run)
     if summary.changed or (run.dry_run and summary.files):
@@ -62,6 +64,7 @@ def _scan(run: Run) -> None:
     _mark(run, _SCAN)
 
 
+@progress("Maintaining")
 def _pass(run: Run, full: bool) -> None:
     marks = {} if full else _marks(run.store)
     for heartbeat in liveness.unclosed(run.store) if not run.dry_run else []:
@@ -96,7 +99,7 @@ def _new_notes(run: Run, since: int) -> list[str]:
         ids = maintenance.notes_written_since(connection, run.user, since, AUTOMATIC)
     steps = ["judge", "consolidate", *["score"] * (run.settings.scoring == "model")]
     observations = []
-    for start in range(0, len(ids), _BATCH):
+    for start in tracked("Comparing notes", range(0, len(ids), _BATCH)):
         if run.stopped:
             return []
         batch = ids[start : start + _BATCH]

@@ -12,6 +12,7 @@ from rlm_memory.env.lifecycle.run import Run
 from rlm_memory.env.sql import maintenance
 from rlm_memory.env.sql.maintenance import TierRow
 from rlm_memory.env.writer import Writer
+from rlm_memory.progress import tracked
 from rlm_memory.settings.sections import LifecycleSettings
 from rlm_memory.text import counted
 
@@ -51,7 +52,7 @@ def curate(run: Run) -> None:
         if (move.tier, move.pool) != (row.tier, row.pool):
             groups[move].append(row)
     for move, rows in groups.items():
-        for start in range(0, len(rows), _BATCH):
+        for start in tracked(f"Moving memories to {move.tier}", range(0, len(rows), _BATCH)):
             if run.stopped:
                 return
             batch = rows[start : start + _BATCH]

@@ -14,6 +14,7 @@ from rlm_memory.errors import StoreError
 from rlm_memory.files import replacing
 from rlm_memory.home import make_private, user_path
 from rlm_memory.memory import Memory
+from rlm_memory.progress import progress
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -118,6 +119,7 @@ def _open_latest(store: "Store", connection: Connection) -> tuple[_Stamp, int | 
     return _Stamp(purges=purges), None
 
 
+@progress("Preparing the table of memories")
 def _rewrite(
     store: "Store", connection: Connection, old: _Stamp, descriptor: int | None
 ) -> tuple[_Stamp, int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.dialect import either, on_sqlite
 from rlm_memory.errors import StoreError
+from rlm_memory.progress import progress
 
 FORMAT = 2
 """Raised by every release that adds a migration. Released migrations are never edited."""
@@ -49,6 +50,7 @@ def pending(connection: Connection, place: object) -> list[Path]:
     return [file for name, file in ours.items() if name not in applied]
 
 
+@progress("Upgrading the store's format")
 def migrate(connection: Connection, place: object) -> None:
     """Apply what is pending, inside the caller's write transaction.
 

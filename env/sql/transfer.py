@@ -18,6 +18,11 @@ def all_memories(connection: Connection, user: str, forgotten: bool) -> Iterator
     return map(to_memory, connection.execute(sql, {"user": user, "forgotten": forgotten}))
 
 
+def count(connection: Connection, user: str, forgotten: bool) -> int:
+    sql = f"SELECT count(*) FROM memories m WHERE user_id = :user AND {_KEPT}"
+    return int(connection.execute(sql, {"user": user, "forgotten": forgotten}).fetchone()[0])
+
+
 def current_by_place(connection: Connection, user: str) -> Iterator[Memory]:
     """By pool, and within it each session's turns together and in order."""
     sql = (

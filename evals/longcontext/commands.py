@@ -27,8 +27,9 @@ from rlm_memory.evals.tasks.conversations import (
 from rlm_memory.evals.tasks.needles import needle_task
 from rlm_memory.evals.tasks.rows import UNTRIED, fingerprint
 from rlm_memory.evals.tasks.task import Case, Task, parse_lengths
-from rlm_memory.harness_bridges.cli.output import emit, progress
+from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import settings_from
+from rlm_memory.progress import progress
 
 # The share of a list that a sub-model must read. Its texts are about half of it, beside the users
 # and dates, and the average counting question is about half of the rows.

@@ -33,8 +33,9 @@ from rlm_memory.evals.tasks.counting import (
 from rlm_memory.evals.tasks.needles import needle_task
 from rlm_memory.evals.tasks.task import Case, K, Task, parse_length
 from rlm_memory.files import write_whole
-from rlm_memory.harness_bridges.cli.output import emit, progress
+from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import settings_from
+from rlm_memory.progress import progress
 from rlm_memory.settings import Settings
 from rlm_memory.settings.sections import CallSettings
 from rlm_memory.tokens import count_tokens

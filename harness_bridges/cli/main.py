@@ -15,6 +15,7 @@ from rlm_memory import __version__
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.cli.commands import Command
 from rlm_memory.harness_bridges.cli.scope import shared_options
+from rlm_memory.progress import drawing
 
 # Searched in this order, so the commands that hosts run most often start soonest.
 _SUBJECTS = (
@@ -40,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words).parse_args(words, argparse.Namespace(**_DEFAULTS))
     try:
-        status = _run(args, words) or 0
+        with drawing(sys.stderr.isatty()):
+            status = _run(args, words) or 0
         sys.stdout.flush()
     except BrokenPipeError:
         # Else Python's own flush at exit would report the closed pipe once more.

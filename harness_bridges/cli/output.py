@@ -4,8 +4,6 @@ import json
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
@@ -51,18 +49,3 @@ def memory_line(memory: "Memory") -> str:
     from rlm_memory.env.lines import plain_line  # Imported late to keep `--help` quick.
 
     return plain_line(memory)
-
-
-@contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields `report(done, total)`. Draws a bar on a terminal, and nothing elsewhere."""
-    if SERVED.get() or not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(label), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total or None)

@@ -20,9 +20,10 @@ from urllib.parse import quote
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import read_text, text_or_stdin
-from rlm_memory.harness_bridges.cli.output import confirmed, emit, printable, progress, remark
+from rlm_memory.harness_bridges.cli.output import confirmed, emit, printable, remark
 from rlm_memory.harness_bridges.cli.scope import settings_from, shared_options
 from rlm_memory.harness_bridges.remote.client import Client, ServerError
+from rlm_memory.progress import progress
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore

@@ -223,8 +223,6 @@ class ToolboxPool:
             raise StoreError("the server is shutting down")
         store = self._stack.enter_context(MemoryStore(user=user, settings=self._settings))
         toolbox = self._stack.enter_context(Toolbox(store, read_only=read_only))
-        service = BackgroundService(
-            store, lambda: toolbox.idle_seconds, maintain=not read_only, answer_hooks=True
-        )
+        service = BackgroundService(store, lambda: toolbox.idle_seconds, maintain=not read_only)
         self._stack.callback(service.close, self._close_timeout)
         return toolbox

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from rlm_memory.clock import now
 from rlm_memory.errors import RLMMemoryError
 from rlm_memory.harness_bridges.cli.commands import command
-from rlm_memory.harness_bridges.cli.output import emit, progress
+from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import open_store, settings_from
+from rlm_memory.progress import progress
 
 if TYPE_CHECKING:
     from rlm_memory.settings import Settings

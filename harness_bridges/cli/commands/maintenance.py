@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from rlm_memory.harness_bridges.cli.commands import command
-from rlm_memory.harness_bridges.cli.output import emit, memory_line, progress
+from rlm_memory.harness_bridges.cli.output import emit, memory_line
 from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.progress import progress
 
 
 def _maintain_options(parser: ArgumentParser) -> None:

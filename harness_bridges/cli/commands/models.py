@@ -15,6 +15,7 @@ from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command
 from rlm_memory.harness_bridges.cli.output import emit, printable
 from rlm_memory.harness_bridges.cli.scope import settings_from
+from rlm_memory.progress import drawing
 
 if TYPE_CHECKING:
     from rlm_memory.subcalls.trace import Listener
@@ -61,7 +62,7 @@ def ask_command(args: Namespace) -> int:
         stack.enter_context(repl)
         cancel = stack.enter_context(_cancel_on_interrupt())
         for question in [first, *args.then]:
-            with live_tree(quiet=args.quiet) as show:
+            with drawing(False), live_tree(quiet=args.quiet) as show:
                 answer = rlm.ask(question, repl=repl, schema=schema, on_event=show, cancel=cancel)
             emit(args, answer.to_dict(), answer.text())
             if not args.quiet and not args.json:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command, read_text
-from rlm_memory.harness_bridges.cli.output import emit, progress
+from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import (
     add_repl_options,
     named_from,
     repl_options_from,
     settings_from,
 )
+from rlm_memory.progress import progress
 
 if TYPE_CHECKING:
     from rlm_memory.harness_bridges.named import NamedRepl, RunningRepl

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from rlm_memory.errors import EmbedderError, InputError
 from rlm_memory.harness_bridges.cli.commands import command
-from rlm_memory.harness_bridges.cli.output import emit, printable, progress
+from rlm_memory.harness_bridges.cli.output import emit, printable
 from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.progress import drawing, progress
 
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
@@ -189,7 +190,9 @@ def export_path(args: Namespace) -> str:
 def write_out(store: "MemoryStore", args: Namespace) -> None:
     path = export_path(args)
     target = sys.stdout if path == "-" else path
-    count = store.export(target, format=args.format, forgotten=args.forgotten)
+    on_screen = path == "-" and sys.stdout.isatty()  # A bar would be drawn among the records.
+    with drawing(sys.stderr.isatty() and not on_screen):
+        count = store.export(target, format=args.format, forgotten=args.forgotten)
     if path != "-":
         noun = "memory" if count == 1 else "memories"
         emit(args, {"path": path, "memories": count}, f"Exported {count:,} {noun} to {path}.")

@@ -6,8 +6,9 @@ from typing import Any
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import command, text_or_stdin
-from rlm_memory.harness_bridges.cli.output import emit, memory_line, progress, remark
+from rlm_memory.harness_bridges.cli.output import emit, memory_line, remark
 from rlm_memory.harness_bridges.cli.scope import open_store
+from rlm_memory.progress import progress
 
 _FIELDS = ("type", "importance", "key", "tags", "pool", "tier", "project", "session_id")
 _MORE = ("speaker", "source", "created_at", "expires_at", "pinned")
