@@ -11,7 +11,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rlm_memory.errors import InputError, RLMMemoryError
+from rlm_memory.errors import CancelledError, InputError, RLMMemoryError
 from rlm_memory.harness_bridges.server.errors import (
     TooLargeError,
     UnauthorizedError,
@@ -44,6 +44,8 @@ class Gate:
             return await self._app(scope, receive, send)
         headers, status, started = Headers(scope=scope), 0, time.perf_counter()
 
+        path, home = scope["path"], self._service.settings.home
+
         async def noting_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
@@ -54,16 +56,19 @@ class Gate:
                 await self._pass(scope, headers, receive, noting_status)
             except ClientDisconnect:
                 pass
+            except asyncio.CancelledError:  # It outlasted the drain, and the loop is ending.
+                stopped = CancelledError("the server stopped before this request had finished")
+                if not status:
+                    await error_response(stopped, home)(scope, receive, noting_status)
             except Exception as error:  # noqa: BLE001 (every failure gets the one shape)
-                response = error_response(error, self._service.settings.home)
+                response = error_response(error, home)
                 if response.status_code >= 500 or not isinstance(error, RLMMemoryError):
                     logger.exception("a request failed")
                 if not status:
                     await response(scope, receive, noting_status)
-            # The route's pattern, since a path or a query may hold anything.
             fields = {
                 "http.request.method": scope["method"] if scope["method"] in _METHODS else "_OTHER",
-                "http.route": getattr(scope.get("route"), "path", ""),
+                "http.route": _route(path, scope),
                 "http.response.status_code": status or _CLIENT_LEFT,
             }
             attributes |= fields | ({"error.type": str(status)} if status >= 500 else {})
@@ -128,6 +133,12 @@ class Gate:
             return waiting.pop() if waiting else await receive()
 
         return replaying
+
+
+def _route(path: str, scope: Scope) -> str:
+    """The route's pattern, since a path or a query may hold anything. FastAPI omits its prefix."""
+    pattern: str = getattr(scope.get("route"), "path", "")
+    return f"/v1{pattern}" if pattern and path.startswith("/v1/") else pattern
 
 
 def _texts(headers: Headers, name: str) -> list[str]:
