@@ -8,7 +8,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from rlm_memory.env.sharing import drop_folders
+from rlm_memory.env.sharing import folders_to_purge
 from rlm_memory.env.sql import changes, shared_files
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.sql.opening import borrowed
@@ -33,7 +33,11 @@ def follow_purges(db: Database, settings: Settings) -> None:
             return
         counts = shared_files.purges(connection)
     for owner in (owner for owner, count in counts.items() if seen.get(owner) != count):
-        drop_outdated_caches(settings) if owner == "*" else drop_folders(db, settings, owner)
+        if owner == "*":
+            drop_outdated_caches(settings)
+        else:
+            for folder in folders_to_purge(db, settings, owner):
+                remove_folder(folder)
     write_whole(record, json.dumps(counts))
 
 

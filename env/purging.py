@@ -16,13 +16,14 @@ from rlm_memory.env import access_tokens, actions, backups
 from rlm_memory.env.records import checked_text
 from rlm_memory.env.search.notices import say_once
 from rlm_memory.env.selection import Finder, Selection, Subject, to_purge
-from rlm_memory.env.sharing import drop_folders
+from rlm_memory.env.sharing import folders_to_purge
 from rlm_memory.env.sql import access, erasure, heartbeats, injections, memories
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.erasure import PurgeJob, Scope
 from rlm_memory.env.store import Store
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import InputError, NotFoundError, StoreError
+from rlm_memory.files import remove_folder
 from rlm_memory.home import user_hash
 from rlm_memory.memory import DERIVED_FROM
 from rlm_memory.progress import progress
@@ -145,7 +146,8 @@ def resume(store: Store) -> list[PurgeJob]:
 def _clear_files(store: Store, jobs: list[PurgeJob], reader_seconds: float) -> None:
     def drop_user_folders() -> None:
         for owner in {job.owner for job in jobs if not job.steps_done}:
-            drop_folders(store.db, store.settings, owner)
+            for folder in folders_to_purge(store.db, store.settings, owner):
+                remove_folder(folder)
 
     def clear_derived_files() -> None:
         drop_user_folders()  # First, since it needs no space and may free some.

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from rlm_memory.env.sql import users
 from rlm_memory.env.sql.database import Database, UnwritableError
 from rlm_memory.errors import InputError
-from rlm_memory.files import remove_folder
 from rlm_memory.home import user_hash, user_path
 from rlm_memory.memory import Hit, Memory, shared_mark
 from rlm_memory.settings import Settings
@@ -44,15 +44,12 @@ def note_reader(db: Database, user: str, owners: Iterable[str]) -> None:
                 users.add_reader(connection, owner, reader)
 
 
-def drop_folders(db: Database, settings: Settings, owner: str) -> None:
-    """After a purge: the folder of the user with this hash, and what their readers kept."""
+def folders_to_purge(db: Database, settings: Settings, owner: str) -> list[Path]:
+    """That of the user with this hash, and those in which their readers may have quoted them."""
     own = user_path(settings).with_name(owner)
-    remove_folder(own)
     with db.reading() as connection:
-        readers = users.readers(connection, owner)
-    for reader in readers:
-        for name in ("call-cache", "trajectories"):
-            remove_folder(own.with_name(reader) / name)
+        readers = map(own.with_name, users.readers(connection, owner))
+    return [own, *(each / name for each in readers for name in ("call-cache", "trajectories"))]
 
 
 def merged(lists: Sequence[list[Memory]], order: str, limit: int | None) -> list[Memory]:
