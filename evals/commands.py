@@ -39,6 +39,7 @@ BENCHMARKS = (
     "sandbox",
     "search",
     "server",
+    "users",
 )
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from rlm_memory import MemoryStore
 from rlm_memory.env.capturing import warm_search
@@ -15,12 +16,20 @@ from rlm_memory.tokens import encoding
 _TICK_SECONDS = 5.0
 
 
+@dataclass
+class _Visitor:
+    timezone: str
+    due: float
+    longest: float
+
+
 class BackgroundService:
     """Runs on threads of its own until it is closed.
 
     `idle_seconds` says how long the process has had nothing to do. With `maintain`, the service
     maintains the store once that, and the time since the last write, reach `bridges.idle_seconds`.
     With `preload` it loads the embedder at once, and sets `warm` when searches are quick.
+    `on_tick` is called every few seconds.
     """
 
     def __init__(
@@ -30,18 +39,30 @@ class BackgroundService:
         *,
         maintain: bool,
         preload: bool = True,
+        on_tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.warm = threading.Event()
         self.maintaining = False
         self._store, self._settings, self._idle_seconds = store, store.settings, idle_seconds
         self._quiet_seconds = self._settings.bridges.idle_seconds
         self._maintain, self._preload = maintain, preload
+        self._on_tick = on_tick
+        self._visitors: dict[str, _Visitor] = {}
         self._closed = threading.Event()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="rlm-memory-background", daemon=True)
         self._thread.start()
         # Native code that is still loading or running would abort the interpreter's exit.
         atexit.register(self.close)
+
+    def visited(self, store: MemoryStore) -> None:
+        """Another user of the same store is active, and is to be maintained once they are quiet."""
+        now, user = time.monotonic(), store.settings.user
+        if self._maintain and user != self._settings.user:
+            due = now + self._quiet_seconds
+            longest = due + 60 * self._settings.lifecycle.maintain_minutes
+            with self._lock:
+                self._visitors[user] = _Visitor(str(store.settings.zone), due, longest)
 
     def close(self, timeout: float | None = None) -> None:
         """Waits up to `timeout` seconds for the work in progress, and by default until it ends."""
@@ -68,6 +89,25 @@ class BackgroundService:
                     self.maintaining = True
                     self._store.maintain_if_due(self._closed)
             self.maintaining = False
+            with self._reporting("closing idle REPLs"):
+                self._on_tick()
+            self._maintain_visitors()
+
+    def _maintain_visitors(self) -> None:
+        """A user is kept in mind until a pass has run, which may not be due at the first try."""
+        with self._lock:
+            quiet = {k: v for k, v in self._visitors.items() if v.due <= time.monotonic()}
+        for user, visitor in quiet.items():
+            if self._closed.is_set():
+                return
+            done = time.monotonic() >= visitor.longest
+            with self._reporting("maintenance"):
+                store = self._store.for_user(user, timezone=visitor.timezone)
+                done |= store.maintain_if_due(self._closed) is not None
+            visitor.due = time.monotonic() + self._quiet_seconds
+            with self._lock:
+                if done and self._visitors[user] is visitor:
+                    del self._visitors[user]
 
     def _warm_up(self) -> None:
         try:

@@ -162,6 +162,7 @@ class Bridge:
                 store,
                 lambda: self.tools.idle_seconds,
                 maintain=True,
+                on_tick=lambda: self.tools.close_idle(),
             )
 
     def __enter__(self) -> Self:
@@ -188,6 +189,8 @@ class Bridge:
         tools = self.tools.for_user(user)
         if tools is self.tools:
             return self
+        if self._service:
+            self._service.visited(tools.store)
         other = copy.copy(self)
         other.store, other.settings, other.tools = tools.store, tools.store.settings, tools
         return other

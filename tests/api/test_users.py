@@ -232,3 +232,19 @@ def test_another_users_repl_is_closed_when_idle(home):
         time.sleep(0.1)
         assert "NameError" in tools.for_user("bo").call("memory_repl", {"code": "x"}).text
         assert tools.call("memory_repl", {"code": "x"}).text == "1"
+
+
+def test_one_bridge_maintains_each_user_once_they_are_quiet(home):
+    with (
+        MemoryStore(home, settings={"bridges.idle_seconds": 0.05}) as store,
+        Bridge(store) as first,
+    ):
+        said = [{"role": "user", "content": "From now on, always answer in Norwegian."}]
+        assert first.for_user("bo").turn_end(Conversation("s"), said)
+        for _ in range(600):
+            if found := store.for_user("bo").recall(type="preference"):
+                break
+            time.sleep(0.05)
+        assert "Norwegian" in found[0].content
+        with pytest.raises(InputError, match="no user"):
+            first.for_user(None)
