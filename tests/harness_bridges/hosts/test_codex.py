@@ -79,3 +79,30 @@ def test_codex_and_claude_code_share_one_memory(codex, claude, cli, scratch, mod
     assert cli("install", "codex", "--config", scratch / ".codex", "--uninstall").status == 0
     codex("Hello again")
     assert "recalled-memory" not in json.dumps(model.requests[-1])
+
+
+@pytest.fixture
+def url(tmp_path, cli, monkeypatch):
+    """Of a server, whose token is set for `install` and never reaches a host's environment."""
+    scope = [f"--home={tmp_path / 'server'}", "--user=ada"]
+    monkeypatch.setenv("RLM_MEMORY_TOKEN", cli(*scope, "tokens", "new").out.strip())
+    command = [sys.executable, "-m", "rlm_memory", *scope, "serve", "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        yield server.stdout.readline().strip()
+        server.terminate()
+
+
+def test_they_share_it_through_a_server_too(codex, claude, cli, scratch, model, home, url):
+    for host in ("claude", "codex"):
+        own = ["--home", scratch / f"{host} data", "--config", scratch / f".{host}"]
+        assert cli("install", host, "--url", url, *own).status == 0
+    claude("-p", FACT, "--tools=")
+
+    assert "6543" in codex(LOOK)
+    assert FACT in json.dumps([m for m in model.requests[-1]["input"] if m.get("role")])
+    codex("--sandbox=danger-full-access", "Check the fares: SHELL<<echo bad fare; exit 3>>")
+
+    calls = cli("--url", url, "run", "actions[['command', 'ok']].values.tolist()")
+    assert calls.out.strip() == "[['echo bad fare; exit 3', False]]"
+    assert len(cli("--url", url, "recall", "--role=user", "--json").json()) == 3
+    assert not [*home.glob("*.sqlite"), *scratch.glob("* data/*.sqlite")]
