@@ -69,7 +69,9 @@ def me(visitor: Visiting) -> Response:
     return reply(visitor.rights._asdict() | {"token_id": visitor.grant.id, "version": __version__})
 
 
-def make_app(service: Service, pages: Sequence[Route] = ()) -> ASGIApp:
+def make_app(
+    service: Service, pages: Sequence[Route], run_command: Callable[..., object]
+) -> ASGIApp:
     mcp: Any = mcp_http.make_app(service.settings)
     app = FastAPI(
         title="rlm-memory",
@@ -87,6 +89,7 @@ def make_app(service: Service, pages: Sequence[Route] = ()) -> ASGIApp:
         # Its own records would hold queries and errors' texts. The gate makes ours.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
+    app.state.run_command = run_command
     v1 = APIRouter()
     v1.get("/me", response_model=Identity)(me)
     subjects = (memories, sessions, cells, transfer, clients)
@@ -185,11 +188,12 @@ def serve(
     read_only: bool,
     ready: Callable[[str], None],
     pages: Callable[[Service], Sequence[Route]],
+    run_command: Callable[..., object],
 ) -> None:
     """`ready` is given the address once connections are accepted. `pages` makes the web app."""
     log_as_json()
     if settings.repl.jail == "off":
         logger.warning("repl.jail is off, so cells and questions are refused")
     with Service(settings, read_only=read_only) as service:
-        app = make_app(service, pages(service))
+        app = make_app(service, pages(service), run_command)
         listen(app, service, (host, port), ready, settings.server.drain_seconds)

@@ -33,6 +33,7 @@ def serve_command(args: Namespace) -> None:
 
     for module in ("fastapi", "mcp", *_WEB_MODULES):
         require(module, "server")
+    from rlm_memory.harness_bridges.cli.served import run_served
     from rlm_memory.harness_bridges.server.app import serve
     from rlm_memory.harness_bridges.web.app import server_routes
 
@@ -41,7 +42,14 @@ def serve_command(args: Namespace) -> None:
         sys.stdout.flush()
 
     settings, address = settings_from(args), (args.host, args.port)
-    serve(settings, *address, read_only=args.read_only, ready=ready, pages=server_routes)
+    serve(
+        settings,
+        *address,
+        read_only=args.read_only,
+        ready=ready,
+        pages=server_routes,
+        run_command=run_served,
+    )
 
 
 def _ui_options(parser: ArgumentParser) -> None:

@@ -1,21 +1,15 @@
 """What our own command line, hooks and stdio MCP server need under `--url`."""
 
 import threading
-from argparse import ArgumentParser, Namespace
-from contextvars import copy_context
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import AwareDatetime, ConfigDict, Field
 
 from rlm_memory.env import projects
 from rlm_memory.env.capturing import skip_origins
-from rlm_memory.errors import ConfigError, InputError, NotFoundError
-from rlm_memory.harness_bridges.cli.main import find_commands
-from rlm_memory.harness_bridges.cli.remote import READING, WRITING
-from rlm_memory.harness_bridges.cli.scope import SERVED, Served
-from rlm_memory.harness_bridges.server.errors import describe
+from rlm_memory.errors import ConfigError, InputError
 from rlm_memory.harness_bridges.server.hosts import VisitorBridge, VisitorToolbox
 from rlm_memory.harness_bridges.server.routes import (
     Body,
@@ -31,6 +25,8 @@ from rlm_memory.harness_bridges.tools import ToolResult
 router = APIRouter(tags=["clients"])
 
 _MOST_WORDS = 2_000  # argparse takes quadratic time over options.
+
+Moment = Annotated[AwareDatetime, Field(strict=False)]  # In JSON a time is text.
 
 
 class CommandLine(Body):
@@ -60,7 +56,7 @@ class TurnRecord(Body):
     role: Literal["user", "assistant", "agent", "tool", "system"]
     origin: Name
     content: str
-    created_at: AwareDatetime
+    created_at: Moment
     metadata: dict[str, Any] = Field({})
 
 
@@ -70,7 +66,7 @@ class CallRecord(Body):
     model_config = ConfigDict(extra="ignore")
 
     role: Literal["action"]
-    created_at: AwareDatetime
+    created_at: Moment
     origin: Name = "-"
     session_id: Name = "-"
     call_id: str = ""
@@ -120,39 +116,11 @@ class ToolList:
     """Each with its `name`, `description`, `parameters` as a JSON Schema, and `writes`."""
 
 
-class _RaisingParser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{self.prog}: {message:.500}")
-
-
 @router.post("/commands", response_model=CommandOutput)
-def command(writes: Writing, body: CommandLine) -> Response:
+def command(request: Request, writes: Writing, body: CommandLine) -> Response:
     """Run one of the everyday commands of `rlm-memory`, and give what it would have printed."""
-    visitor, (name, *words) = writes.visitor, body.words
-    if name not in READING + WRITING:
-        raise InputError(f"this server runs no command {name!r:.80}")
-    (found,) = find_commands(name)
-    found.add_options(parser := _RaisingParser(name, add_help=False))
-    args = parser.parse_args(words, Namespace(json=body.as_json))
-    if name == "import" and args.paths:
-        raise InputError("a request cannot name a file; send its content to /v1/import")
-    store = visitor.store if name in READING else visitor.writer()
-    served = Served(store, body.stdin, body.projects, body.agreed)
-
-    def run() -> CommandOutput:
-        SERVED.set(served)
-        status, refusal = 1, ""
-        try:
-            status = found.run(args) or 0
-        except (InputError, NotFoundError) as error:  # What was printed before it still counts.
-            refusal = describe(error, store.settings.home)[2]
-        if name == "purge" and not (refusal or args.dry_run):
-            visitor.service.repls.stop_user(visitor.rights.user)
-        printed = served.stdout.getvalue(), served.stderr.getvalue()
-        question = served.question if refusal else ""
-        return CommandOutput(status, *printed, refusal, question, served.asked_about)
-
-    return writes.apply_slow(lambda: copy_context().run(run), repeatable=False)
+    run = request.app.state.run_command  # Passed in, since the command line starts the server.
+    return writes.apply_slow(lambda: run(writes.visitor, **body.model_dump()), repeatable=False)
 
 
 @router.post("/records", response_model=Captured)
