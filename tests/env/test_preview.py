@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,7 +71,11 @@ def everything(view, ids):
 @given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 99)), min_size=4, max_size=14))
 def test_a_preview_reads_as_the_store_will(steps):
     now = START + timedelta(days=9)
-    with tempfile.TemporaryDirectory() as home, MemoryStore(home, clock=lambda: now) as store:
+    agent = uuid4().hex  # On PostgreSQL a new home is not a new store.
+    with (
+        tempfile.TemporaryDirectory() as home,
+        MemoryStore(home, agent, clock=lambda: now) as store,
+    ):
         ids = fill(store)
         staging = Staging(store, 99)
         for step, (action, n) in enumerate([("note", 0), *steps]):
