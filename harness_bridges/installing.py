@@ -17,9 +17,8 @@ from typing import Any, Literal
 from rlm_memory.decoding import decode
 from rlm_memory.errors import ConfigError
 from rlm_memory.files import replacing
-from rlm_memory.settings import Settings
+from rlm_memory.settings import Settings, load_settings
 from rlm_memory.settings.addresses import passwords_in
-from rlm_memory.settings.loading import _read_file
 
 OUR_NAME = "rlm-memory"
 
@@ -134,7 +133,7 @@ def command_for(
 
 def _database_override(settings: Settings) -> list[str]:
     """A host's settings and its commands can be read by other accounts, so no password goes in."""
-    if settings.database == _read_file(settings.home / "config.toml").get("database"):
+    if settings.database == load_settings(settings.home, variables={}).database:
         return []
     if passwords_in(settings.database or ""):
         raise ConfigError(

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from itertools import chain
 from typing import Any, NamedTuple
 
 from rlm_memory.env.filters import Filters
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.sql.dialect import either
+from rlm_memory.env.sql.dialect import either, on_sqlite
 from rlm_memory.env.sql.rows import COLUMNS, IN_LIST, to_fields, to_micros, where
 
 # CROSS JOIN fixes the order: left alone, SQLite walks the user's whole index instead.
@@ -47,14 +46,19 @@ def features(connection: Connection, filters: Filters, among: Iterable[int]) -> 
 def near(connection: Connection, user: str, turns: Sequence[Features], reach: int) -> set[int]:
     """The memories within `reach` turns of any of `turns`."""
     spans = [
-        (user, turn.session_id, turn.seq - reach, min(turn.seq + reach, 2**63 - 1))
+        (turn.session_id, turn.seq - reach, min(turn.seq + reach, 2**63 - 1))
         for turn in turns
         if turn.seq is not None
     ]
-    one = """SELECT n FROM (SELECT n FROM memories INDEXED BY memories_by_session
-        WHERE user_id = ? AND session_id = ? AND seq BETWEEN ? AND ? LIMIT 10) span"""
-    query = " UNION ALL ".join([one] * len(spans))
-    return {n for (n,) in connection.execute(query, list(chain(*spans)))} if spans else set()
+    one = """SELECT n FROM memories INDEXED BY memories_by_session
+        WHERE user_id = ? AND session_id = {} AND seq BETWEEN {} AND {} LIMIT 10"""
+    if on_sqlite(connection) or not spans:
+        query = one.format(*"???")
+        return {n for span in spans for (n,) in connection.execute(query, (user, *span))}
+    # A server is asked once, since each question is a round trip.
+    query = f"""SELECT n FROM unnest(CAST(? AS text[]), CAST(? AS bigint[]), CAST(? AS bigint[]))
+        span (id, first, last), LATERAL ({one.format("span.id", "first", "last")}) turns"""
+    return {n for (n,) in connection.execute(query, (*map(list, zip(*spans, strict=True)), user))}
 
 
 def during(

@@ -97,10 +97,13 @@ def reindex(connection: Connection, removed: Sequence[Indexed], added: Sequence[
 
 def touch(connection: Connection, user: str, counts: Mapping[str, int], now: datetime) -> None:
     number = last_access(connection, user) + 1
+    alike: dict[int, list[str]] = {}
+    for id, times in counts.items():
+        alike.setdefault(times, []).append(id)
     connection.executemany(
         "UPDATE memories SET access_count = access_count + ?, last_accessed = ?, access_number = ? "
-        "WHERE user_id = ? AND id = ?",
-        [(times, to_micros(now), number, user, id) for id, times in counts.items()],
+        f"WHERE user_id = ? AND id {IN_LIST}",
+        [(times, to_micros(now), number, user, to_json(ids)) for times, ids in alike.items()],
     )
 
 

@@ -7,9 +7,8 @@ import hashlib
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import psycopg
 from psycopg import errors
@@ -68,14 +67,17 @@ class PostgresDatabase(Database):
             return
         begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
         begin += "; SET LOCAL synchronous_commit = off" if casual else ""
-        with self._begun(begin, locks) as connection:
-            self._check_held(connection.first_row)
+        with self._begun(
+            begin, f"{locks}, pg_current_xact_id()::text, {_SERVER_RUN}"
+        ) as connection:
+            *held, number, run = connection.first_row
+            self._check_held(held)
             self._thread.writing = connection
             try:
                 yield connection
             finally:
                 self._thread.writing = None
-            self._commit(connection)
+            self._commit(connection, number, run)
 
     @contextmanager
     def locked(self, name: str, user: str | None = None, *, wait: bool = True) -> Iterator[bool]:
@@ -190,17 +192,17 @@ class PostgresDatabase(Database):
         else:
             connection.close()
 
-    def _commit(self, connection: PostgresConnection) -> None:
+    def _commit(self, connection: PostgresConnection, number: str, run: str) -> None:
         """A write is never sent again. If the answer is lost, the server is asked how it ended."""
-        # This also fails if an earlier statement has, where COMMIT would silently roll back.
-        connection.run(f"SELECT pg_current_xact_id_if_assigned()::text, {_SERVER_RUN}")
-        number, run = connection.first_row
+        if connection.raw.info.transaction_status != TransactionStatus.INTRANS:
+            # COMMIT would roll back, and report no error.
+            raise StoreError(f"{self.name}: a step of this write failed, so none of it was kept")
         try:
             connection.run("COMMIT")
         except psycopg.Error as error:
             if connection.alive:
                 raise
-            outcome = self._outcome(number, run) if number else "committed"
+            outcome = self._outcome(number, run)
             if outcome == "aborted":
                 raise
             if outcome != "committed":
@@ -222,7 +224,7 @@ class PostgresDatabase(Database):
                 time.sleep(0.05)
         return None
 
-    def _check_held(self, answers: tuple[Any, ...]) -> None:
+    def _check_held(self, answers: Iterable[object]) -> None:
         if any(answer is False for answer in answers):
             raise BusyError(f"another process is writing to {self.name}")
 
