@@ -19,7 +19,6 @@ from rlm_memory.env.sql.copying import CopiedTable
 from rlm_memory.env.sql.database import Connection, Database
 from rlm_memory.env.sql.opening import open_database
 from rlm_memory.errors import InputError, StoreError
-from rlm_memory.home import database_path
 from rlm_memory.settings import Settings
 
 _AT_ONCE = 2000
@@ -45,8 +44,6 @@ def copy_store(settings: Settings, to: str, progress: Callable[[int, int], None]
         destination = replace(settings, database=to)
     else:
         destination = replace(settings, database=None, home=Path(to).expanduser().absolute())
-    if settings.database is None and not database_path(settings).exists():
-        raise InputError(f"there is no store at {database_path(settings)}")
     with (
         closing(open_database(settings)) as source,
         closing(open_database(destination)) as target,

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlm_memory.env.sharing import folders_to_purge
-from rlm_memory.env.sql import changes, shared_files
+from rlm_memory.env.sql import shared_files
 from rlm_memory.env.sql.database import Database
 from rlm_memory.env.sql.opening import borrowed
 from rlm_memory.env.sql.shared_files import TRAJECTORIES
@@ -73,13 +73,13 @@ def purges_so_far(settings: Settings) -> int:
     with borrowed(settings) as db:
         follow_purges(db, settings)  # Now, or it would later take the new trajectory too.
         with db.reading() as connection:
-            return changes.revision(connection, settings.user).purges
+            return shared_files.purges_concerning(connection, user_hash(settings.user))
 
 
 def share_trajectory(settings: Settings, path: Path, purges: int) -> None:
     """Unless the user was purged since there were `purges`, as it may then quote what is gone."""
     with borrowed(settings) as db, db.writing(user=settings.user) as connection:
-        if changes.revision(connection, settings.user).purges == purges:
+        if shared_files.purges_concerning(connection, user_hash(settings.user)) == purges:
             owner, text = user_hash(settings.user), path.read_text("utf-8")
             shared_files.write(connection, owner, TRAJECTORIES + path.name, text)
 

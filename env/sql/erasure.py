@@ -13,7 +13,6 @@ from rlm_memory.env.sql import (
     projects,
     sessions,
     shared_files,
-    users,
 )
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.migrate import tables
@@ -289,8 +288,7 @@ def record_purge(connection: Connection, user: str, now: datetime) -> None:
     """Clear the indexes of what was erased, and count the purge so that caches are dropped."""
     keywords.optimize(connection)
     outbox.purge(connection, user)
-    for owner in (user_hash(user), *users.readers(connection, user_hash(user))):
-        shared_files.erase(connection, owner, shared_files.TRAJECTORIES)
+    shared_files.erase_trajectories(connection, user_hash(user))
     connection.execute(
         "INSERT INTO purges VALUES (?, 1, ?) "
         "ON CONFLICT (owner) DO UPDATE SET count = purges.count + 1, at = excluded.at",

@@ -3,7 +3,6 @@
 from rlm_memory.env.sql.database import Connection
 
 TRAJECTORIES = "trajectories/"
-_UNDER = "owner = ?1 AND substr(name, 1, length(?2)) = ?2"
 
 
 def read(connection: Connection, owner: str, name: str) -> str | None:
@@ -21,7 +20,7 @@ def write(connection: Connection, owner: str, name: str, content: str) -> None:
 
 
 def names(connection: Connection, owner: str, prefix: str) -> list[str]:
-    sql = f"SELECT name FROM shared_files WHERE {_UNDER}"
+    sql = "SELECT name FROM shared_files WHERE owner = ?1 AND substr(name, 1, length(?2)) = ?2"
     return [name for (name,) in connection.execute(sql, (owner, prefix))]
 
 
@@ -29,8 +28,18 @@ def every_name(connection: Connection) -> list[tuple[str, str]]:
     return connection.execute("SELECT owner, name FROM shared_files").fetchall()
 
 
-def erase(connection: Connection, owner: str, prefix: str) -> None:
-    connection.execute(f"DELETE FROM shared_files WHERE {_UNDER}", (owner, prefix))
+def erase_trajectories(connection: Connection, owner: str) -> None:
+    """With those of the users who read the owner's memories, and so may quote them."""
+    sql = "DELETE FROM shared_files WHERE substr(name, 1, length(?2)) = ?2 "
+    sql += "AND owner IN (SELECT reader FROM readers WHERE owner = ?1 UNION SELECT ?1)"
+    connection.execute(sql, (owner, TRAJECTORIES))
+
+
+def purges_concerning(connection: Connection, owner: str) -> int:
+    """The user's own, and those of everyone whose memories they have read."""
+    sql = "SELECT coalesce(sum(count), 0) FROM purges "
+    sql += "WHERE owner IN (SELECT owner FROM readers WHERE reader = ?1 UNION SELECT ?1)"
+    return int(connection.execute(sql, (owner,)).fetchone()[0])
 
 
 def total_purges(connection: Connection) -> int:

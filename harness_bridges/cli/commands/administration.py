@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.clock import now
-from rlm_memory.errors import RLMMemoryError
+from rlm_memory.errors import NotFoundError, RLMMemoryError
 from rlm_memory.harness_bridges.cli.commands import command
 from rlm_memory.harness_bridges.cli.output import emit
 from rlm_memory.harness_bridges.cli.scope import open_store, settings_from
@@ -54,10 +54,17 @@ def copy_command(args: Namespace) -> None:
     Every row is read back and compared. If it is cut short, run it again to go on. Other accounts
     can see a command line, so give a password in PGPASSWORD or ~/.pgpass.
     """
+    from rlm_memory.env.access_tokens import adopt_files
     from rlm_memory.env.copying import copy_store
+    from rlm_memory.home import database_path
 
+    settings = settings_from(args)
+    if not (settings.database or database_path(settings).exists()):
+        raise NotFoundError(f"there is no store at {database_path(settings)}")
+    with open_store(args) as store:  # Opening it also finishes a purge that was cut short.
+        adopt_files(store)
     with progress("Copying and verifying") as report:
-        done = copy_store(settings_from(args), args.to, report)
+        done = copy_store(settings, args.to, report)
     lines = [f"copied {done.memories:,} memories to {done.target}; all {done.rows:,} rows verified"]
     if done.to_embed:
         lines.append(f"{done.to_embed:,} are not embedded yet; `rlm-memory sync` there does that")

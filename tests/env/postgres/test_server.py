@@ -180,6 +180,16 @@ def test_trajectories_are_shared_until_a_purge(serve, home, elsewhere):
     assert trajectory_paths(elsewhere.settings) == []
 
 
+def test_purging_a_shared_memory_takes_its_readers_trajectories(serve, home, elsewhere):
+    serve(lambda request: "```python\nFINAL(memories.content.tolist())\n```")
+    with MemoryStore(home, user="team") as team:
+        memory = team.add("tea")
+        RLM().ask("What do we drink?", team.for_user("ada", shared=["team"]))
+        assert len(trajectory_paths(elsewhere.settings)) == 1
+        team.purge(memory.id)
+    assert trajectory_paths(elsewhere.settings) == []
+
+
 def test_a_throwaway_store_is_not_the_servers(store, cli, tmp_path):
     (tmp_path / "notes.txt").write_text("A note to look at once")
     assert cli("--user=ada", "run", f"--load={tmp_path}/notes.txt", "len(memories)").status == 0
