@@ -39,6 +39,7 @@ def test_restoring_from_inside_the_home_keeps_the_backup_and_what_it_replaced(st
     assert contents(store) == ["after", "before"]
 
 
+@pytest.mark.only_sqlite
 def test_a_store_too_damaged_to_open_can_be_restored(home, cli):
     cli("add", "tea")
     backup = cli("backup").out.strip()
@@ -59,6 +60,7 @@ def test_a_cut_off_backup_is_refused_and_the_store_left_alone(store, cli, keep):
     assert "left as it was" in ran.err
 
 
+@pytest.mark.only_sqlite
 def test_a_backup_never_overwrites(store, cli):
     store.add("tea")
     assert "never overwrites" in cli("backup", store.db.path).err

@@ -60,6 +60,7 @@ def test_threads_share_one_store(store):
     assert (store.count(), problems(store)) == (80, [])
 
 
+@pytest.mark.only_sqlite
 def test_a_full_disk_in_mid_write_loses_nothing_stored(store):
     kept = store.add("tea")
     with store.db.idle() as connection:
@@ -72,6 +73,7 @@ def test_a_full_disk_in_mid_write_loses_nothing_stored(store):
 @pytest.mark.parametrize(
     "statement", ["PRAGMA user_version = 999", "INSERT INTO migrations VALUES ('999_future')"]
 )
+@pytest.mark.only_sqlite
 def test_a_newer_format_is_refused_untouched(home, statement):
     MemoryStore(home).close()
     path = home / "default.sqlite"
@@ -82,6 +84,7 @@ def test_a_newer_format_is_refused_untouched(home, statement):
     assert path.read_bytes() == before
 
 
+@pytest.mark.only_sqlite
 def test_another_programs_database_is_refused_untouched(home):
     home.mkdir()
     path = home / "default.sqlite"
@@ -92,6 +95,7 @@ def test_another_programs_database_is_refused_untouched(home):
     assert path.read_bytes() == before
 
 
+@pytest.mark.only_sqlite
 def test_an_index_that_is_out_of_step_is_found_and_repaired(store):
     store.add("tea")
     execute(store.db.path, "UPDATE memories SET content = 'coffee'")
@@ -101,6 +105,7 @@ def test_an_index_that_is_out_of_step_is_found_and_repaired(store):
 
 
 @pytest.mark.slow
+@pytest.mark.only_sqlite
 def test_nothing_is_lost_when_each_operation_is_killed_or_fills_the_disk(cli):
     ran = cli("bench", "durability", "--kills=40", "--fills=18", "--json")
     figures = {each["name"]: each for each in ran.json()["durability"]}
@@ -118,6 +123,7 @@ def with_own_mounts(script, home):
 
 
 @pytest.mark.parametrize("state", ["closed", "crashed", "format 1"])
+@pytest.mark.only_sqlite
 def test_a_read_only_home_can_be_searched_and_exported_and_says_why_not_written(home, state):
     if state == "format 1":
         home.mkdir()
@@ -137,6 +143,7 @@ def test_a_read_only_home_can_be_searched_and_exported_and_says_why_not_written(
     assert f"{home}/default.sqlite: it or its folder is read-only" in ran.stderr
 
 
+@pytest.mark.only_sqlite
 def test_a_full_disk_is_named_and_can_still_be_read_and_backed_up(home, tmp_path):
     home.mkdir()
     script = 'mount -t tmpfs -o size=2m tmpfs "$0" && rlm add coffee; cat /dev/zero > "$0/ballast"'

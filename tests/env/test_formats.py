@@ -32,6 +32,7 @@ def everything(store):
 
 
 @pytest.mark.parametrize("number", sorted(int(file.stem) for file in FOLDER.glob("*.json")))
+@pytest.mark.only_sqlite
 def test_a_released_store_opens_whole(home, number):
     home.mkdir()
     stored = gzip.decompress((FOLDER / f"{number}.sqlite.gz").read_bytes())

@@ -355,6 +355,7 @@ def test_repeating_a_purge_that_was_killed_succeeds(store, home, cli):
     assert "no memory" in cli("--user=ada", "purge", id, "--yes").err
 
 
+@pytest.mark.only_sqlite
 def test_a_reader_holds_up_a_purge_but_no_writer(store, home, monkeypatch):
     id, waiting, empty_log = store.add(SECRET).id, threading.Event(), administration.empty_log
     monkeypatch.setattr(administration, "empty_log", lambda *x: (waiting.set(), empty_log(*x)))
@@ -372,6 +373,7 @@ def test_a_reader_holds_up_a_purge_but_no_writer(store, home, monkeypatch):
         assert traces(home) == []
 
 
+@pytest.mark.only_sqlite
 def test_a_purge_that_a_reader_outlasts_says_so_and_can_be_repeated(store, home, monkeypatch):
     monkeypatch.setattr(backups, "READER_SECONDS", 0)
     id = store.add(SECRET).id

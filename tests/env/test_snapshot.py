@@ -84,6 +84,7 @@ def test_a_frame_over_the_file_can_be_changed(store):
     assert_equals_store(store.to_pandas(), store)
 
 
+@pytest.mark.only_sqlite
 def test_a_damaged_file_or_another_stores_is_not_used(store, home, tmp_path):
     fill(store)
     store.to_pandas()
@@ -96,6 +97,7 @@ def test_a_damaged_file_or_another_stores_is_not_used(store, home, tmp_path):
     assert_equals_store(store.to_pandas(), store)
 
 
+@pytest.mark.only_sqlite
 def test_the_table_is_served_where_no_file_can_be_written(store, home):
     fill(store)
     (home / "default.users").write_text("in the way")

@@ -214,6 +214,7 @@ def test_parquet_has_typed_columns(store, tmp_path):
     assert row["created_at"] == datetime(2025, 3, 4, tzinfo=UTC)
 
 
+@pytest.mark.only_sqlite
 def test_an_export_is_private_and_never_replaces_the_store(store, tmp_path):
     export(store, tmp_path / "all.jsonl")
     assert (tmp_path / "all.jsonl").stat().st_mode & 0o077 == 0

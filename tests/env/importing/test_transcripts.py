@@ -265,6 +265,7 @@ def test_openclaws_database_is_read_while_it_is_open(store, write):
     assert [(each.command, each.ok) for each in store.actions("live")] == [("make", False)]
 
 
+@pytest.mark.only_sqlite
 def test_another_programs_database_is_refused_by_name(store):
     with pytest.raises(InputError, match="not one of OpenClaw's"):
         store.import_paths(store.db.path)

@@ -182,6 +182,7 @@ def test_mistakes_are_named(store, open_store):
         store.search("tea", fusion="best")
 
 
+@pytest.mark.only_sqlite
 def test_a_damaged_keyword_index_is_noticed_and_rebuilt(store):
     store.add("Ada prefers tea")
     with store.db.writing() as connection:

@@ -32,6 +32,7 @@ def python(code, *words):
     return subprocess.Popen([sys.executable, "-c", code, *words], stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.only_sqlite
 def test_a_deleted_vector_folder_is_rebuilt(synced, home):
     assert first(synced) == [PET]
     shutil.rmtree(home / "default.lance")
@@ -41,6 +42,7 @@ def test_a_deleted_vector_folder_is_rebuilt(synced, home):
     assert (table(home).count_rows(), synced.searcher.check()) == (2, [])
 
 
+@pytest.mark.only_sqlite
 def test_damaged_vector_files_are_rebuilt(synced, home, open_store):
     for file in (home / "default.lance").rglob("data/*"):
         file.write_bytes(b"rubbish")
@@ -50,6 +52,7 @@ def test_damaged_vector_files_are_rebuilt(synced, home, open_store):
     assert (table(home).count_rows(), synced.searcher.check()) == (2, [])
 
 
+@pytest.mark.only_sqlite
 def test_a_vector_folder_from_another_time_is_brought_into_step(synced, home, tmp_path):
     shutil.copytree(home / "default.lance", tmp_path / "old")
     synced.update(synced.search("invoice")[0].id, content="I play the violin")
@@ -60,6 +63,7 @@ def test_a_vector_folder_from_another_time_is_brought_into_step(synced, home, tm
     assert first(synced, "musical instrument") == ["I play the violin"]
 
 
+@pytest.mark.only_sqlite
 def test_without_lancedb_sqlite_serves_and_says_so_once(synced, open_store, monkeypatch, caplog):
     monkeypatch.delitem(sys.modules, "rlm_memory.env.search.lance_table")
     monkeypatch.setitem(sys.modules, "lancedb", None)
@@ -72,6 +76,7 @@ def test_without_lancedb_sqlite_serves_and_says_so_once(synced, open_store, monk
     assert store.sync().problem is None
 
 
+@pytest.mark.only_sqlite
 def test_a_purge_leaves_no_vector_in_any_file(synced, home, open_store):
     other = open_store("bob")
     other.add("I play the violin")
@@ -91,6 +96,7 @@ def test_a_purge_leaves_no_vector_in_any_file(synced, home, open_store):
     assert (first(synced), first(other, "music")) == (["The invoice is due"], ["I play the violin"])
 
 
+@pytest.mark.only_sqlite
 def test_small_files_are_compacted_unasked(synced, home):
     for i in range(20):
         synced.add(f"note {i}")
@@ -99,6 +105,7 @@ def test_small_files_are_compacted_unasked(synced, home):
     assert table(home).count_rows() == 22
 
 
+@pytest.mark.only_sqlite
 def test_a_later_process_searches_without_importing_lancedb(synced):
     first(synced)
     code = f"""import sys, rlm_memory
@@ -110,6 +117,7 @@ assert not {{"lancedb", "fastembed", "pandas"}} & set(sys.modules)"""
 
 
 @pytest.mark.slow
+@pytest.mark.only_sqlite
 def test_a_large_store_is_indexed_unasked_and_searched_approximately(open_store, home):
     store, exact, other = open_store(exact_limit=0), open_store(), open_store("bob", exact_limit=0)
     store.add_many(corpus.records(1200))
@@ -132,6 +140,7 @@ def test_a_large_store_is_indexed_unasked_and_searched_approximately(open_store,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("step", ["stage", "settle"])
+@pytest.mark.only_sqlite
 def test_the_vectors_catch_up_after_a_kill(synced, home, step):
     code = """import os, sys, rlm_memory
 from rlm_memory.env.sql import outbox
@@ -147,6 +156,7 @@ store.sync()"""
 
 
 @pytest.mark.slow
+@pytest.mark.only_sqlite
 def test_many_processes_share_the_vector_index(synced, home):
     code = """import sys, rlm_memory
 with rlm_memory.MemoryStore(user="ada", settings={"search.semantic": True}) as store:
