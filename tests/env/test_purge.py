@@ -11,7 +11,7 @@ import pytest
 from rlm_memory import MemoryStore
 from rlm_memory.env import backups
 from rlm_memory.env.access_tokens import issue
-from rlm_memory.env.sql import administration
+from rlm_memory.env.sql.sqlite import SqliteDatabase
 from rlm_memory.errors import ConflictError, InputError, NotFoundError, StoreError
 from rlm_memory.home import user_folder
 
@@ -324,8 +324,8 @@ KILLED_PURGE = """
 import os, sys
 from rlm_memory import MemoryStore
 from rlm_memory.env import purging
-from rlm_memory.env.sql import administration
-setattr(purging if hasattr(purging, sys.argv[2]) else administration, sys.argv[2],
+from rlm_memory.env.sql.sqlite import SqliteDatabase
+setattr(purging if hasattr(purging, sys.argv[2]) else SqliteDatabase, sys.argv[2],
         lambda *_, **__: os.kill(os.getpid(), 9))
 MemoryStore(user="ada").purge(sys.argv[1])
 """
@@ -339,7 +339,13 @@ def kill_purge(store, step):
     return id
 
 
-@pytest.mark.parametrize("step", ["remove_folder", "rewrite", "empty_log"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "remove_folder",
+        *(pytest.param(each, marks=pytest.mark.only_sqlite) for each in ("rewrite", "empty_log")),
+    ],
+)
 def test_anyones_next_opening_finishes_a_purge_that_was_killed(store, home, step):
     kill_purge(store, step)
     assert traces(home)
@@ -357,8 +363,8 @@ def test_repeating_a_purge_that_was_killed_succeeds(store, home, cli):
 
 @pytest.mark.only_sqlite
 def test_a_reader_holds_up_a_purge_but_no_writer(store, home, monkeypatch):
-    id, waiting, empty_log = store.add(SECRET).id, threading.Event(), administration.empty_log
-    monkeypatch.setattr(administration, "empty_log", lambda *x: (waiting.set(), empty_log(*x)))
+    id, waiting, empty_log = store.add(SECRET).id, threading.Event(), SqliteDatabase.empty_log
+    monkeypatch.setattr(SqliteDatabase, "empty_log", lambda *x: (waiting.set(), empty_log(*x)))
     monkeypatch.setattr(backups, "READER_SECONDS", 120)
     purge = threading.Thread(target=store.purge, args=[id])
     with MemoryStore(home, user="bob") as bob:
