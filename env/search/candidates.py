@@ -1,6 +1,5 @@
 """Gathers the memories worth ranking, by BM25 and by meaning. Filters apply before any cut."""
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,12 +8,14 @@ from itertools import islice
 from typing import Protocol
 
 from rlm_memory.env.filters import Filters
+from rlm_memory.env.search import chunks
 from rlm_memory.env.search.bm25 import KeywordSearch
+from rlm_memory.env.search.lists import ListCache, Lists
 from rlm_memory.env.search.query import Period, Query
 from rlm_memory.env.sql import candidates, keywords
 from rlm_memory.env.sql.candidates import Features
 from rlm_memory.env.sql.database import Connection
-from rlm_memory.env.terms import fold, spell
+from rlm_memory.env.terms import spell
 
 _EXAMINED = 20  # Batches of texts read in search of one literal.
 _REACH = 2  # How many turns either way count as a turn's surroundings.
@@ -44,10 +45,14 @@ class Candidates:
 
 
 class Gatherer:
-    def __init__(self, connection: Connection, filters: Filters, query: Query, top_k: int) -> None:
+    def __init__(
+        self, connection: Connection, cache: ListCache, filters: Filters, query: Query, top_k: int
+    ) -> None:
         self._connection, self._filters, self._query = connection, filters, query
         self._depth = max(_DEPTH, top_k)
-        self.keywords = KeywordSearch(connection, filters.user_id, query)
+        self._lists = Lists(cache, connection, filters.user_id)
+        totals = keywords.totals(connection, filters.user_id)
+        self.keywords = KeywordSearch(totals, query.terms, self._lists.postings(query.terms))
 
     def gather(self, meaning: MeaningSearch | None) -> Candidates:
         """Without `meaning`, only what holds a word or a literal of the query."""
@@ -81,6 +86,8 @@ class Gatherer:
     def _best(self, search: KeywordSearch | MeaningSearch) -> dict[int, float]:
         if not self._filters.narrows:
             return search.top(self._depth, None)
+        if self._lists.has(self._filters):
+            return search.top(self._depth, self._allowed)
         # Most filters pass most memories, and listing all that pass is slow in a large store.
         found = search.top(self._depth * 3, None)
         passing = candidates.passing(self._connection, self._filters, found)
@@ -90,7 +97,7 @@ class Gatherer:
 
     @cached_property
     def _allowed(self) -> set[int]:
-        return candidates.passing(self._connection, self._filters)
+        return self._lists.passing(self._filters)
 
     def _dated(self, meaning: MeaningSearch | None, periods: Iterable[Period]) -> set[int]:
         """The best from these times, which may be far from the best overall."""
@@ -121,6 +128,5 @@ def _exact_matches(connection: Connection, filters: Filters, literal: str, limit
 def _holding(
     connection: Connection, filters: Filters, literal: str, among: Iterable[int]
 ) -> list[int]:
-    pattern = re.compile(r"\s+".join(map(re.escape, literal.split())))
     texts = candidates.contents(connection, filters, among)
-    return [n for n, text in texts if pattern.search(fold(text))]
+    return [n for n, text in texts if chunks.holds(text, literal)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, pairwise
 
 from rlm_memory.env.search.query import Query
@@ -17,6 +18,7 @@ _BOUNDARIES = [
 _WIDEST_TOKEN = 12  # Characters. A longer stretch is split without being counted.
 _PASSAGE_LENGTH, _PASSAGE_OVERLAP = 1000, 200
 _READ_WHOLE = 40_000  # Characters. Of a longer text, only the places that hold a word are read.
+_KEPT_TEXTS = 4  # A very long text holds most words, and so turns up in search after search.
 _PLACES = 24  # In all, shared between the query's words.
 
 
@@ -41,7 +43,7 @@ def best_passage(text: str, query: Query) -> str:
 
 def _likely_parts(text: str, query: Query) -> list[str]:
     """The text's opening, and what surrounds the first few places of each of the query's words."""
-    lowered = text.replace("İ", "I").lower()  # That letter alone gets longer in lower case.
+    lowered = _lowered(text)
     # A stem begins most forms of its word, but it has no accents, and may end in i for y.
     stems = (term.removesuffix("i") or term for term in query.terms)
     typed = (w for w in re.findall(r"\w+", query.text.lower()) if spell(w).strip() in query.terms)
@@ -55,6 +57,20 @@ def _likely_parts(text: str, query: Query) -> list[str]:
                 break
             places.add(at)
     return [_around(text, at) for at in sorted(places)]
+
+
+@lru_cache(maxsize=_KEPT_TEXTS)
+def _lowered(text: str) -> str:
+    return text.replace("İ", "I").lower()  # That letter alone gets longer in lower case.
+
+
+_folded = lru_cache(maxsize=_KEPT_TEXTS)(fold)
+
+
+def holds(text: str, literal: str) -> bool:
+    """Whether `literal` stands in `text` exactly, but for case, accents and spacing."""
+    folded = fold(text) if len(text) <= _READ_WHOLE else _folded(text)
+    return bool(re.search(r"\s+".join(map(re.escape, literal.split())), folded))
 
 
 def _find_word(text: str, word: str, start: int) -> int:

@@ -10,6 +10,7 @@ from rlm_memory.env.outdated import corrections_first
 from rlm_memory.env.search import chunks, ranking, updates
 from rlm_memory.env.search.candidates import Candidates, Gatherer, MeaningSearch
 from rlm_memory.env.search.indexing import Indexer, Progress, Synced
+from rlm_memory.env.search.lists import ListCache
 from rlm_memory.env.search.query import Query, parse
 from rlm_memory.env.sql import candidates, keywords
 from rlm_memory.env.sql.database import Database
@@ -34,6 +35,7 @@ class Searcher:
         self._settings, self._zone = settings.search, settings.zone
         self._weights = ranking.checked_weights(settings.search.weights)
         self._indexer = Indexer(db, settings, hosted)
+        self._lists = ListCache()
         model = settings.search.reranker
         self._reranker = ranking.Reranker(settings, model) if model else None
 
@@ -114,6 +116,7 @@ class Searcher:
 
     def purge(self, ns: Sequence[int]) -> None:
         """Call after the purge's commit. Leaves nothing of these memories in the vector files."""
+        self._lists.clear()
         self._indexer.purge(ns)
 
     def check(self) -> list[str]:
@@ -121,6 +124,7 @@ class Searcher:
         return self._indexer.check()
 
     def repair(self) -> None:
+        self._lists.clear()
         self._indexer.repair()
 
     def close(self) -> None:
@@ -137,7 +141,7 @@ class Searcher:
         cut: bool,
     ) -> list[Hit]:
         with self._db.reading() as connection:
-            gatherer = Gatherer(connection, filters, query, count)
+            gatherer = Gatherer(connection, self._lists, filters, query, count)
             pool = gatherer.gather(meaning)
             if (fusion or self._settings.fusion) == "rrf":
                 parts = ranking.by_rank(pool, self._settings, count)

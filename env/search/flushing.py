@@ -37,9 +37,10 @@ class Backlog(NamedTuple):
 class Flusher:
     """The vector index on SQLite. One lock and one state cover all users."""
 
+    exact_limit = 20_000  # Memories of one user, past which a quantized scan is quicker.
+
     def __init__(self, db: Database, settings: Settings) -> None:
         self._db = db
-        self._exact_limit = settings.search.exact_limit
         self.folder = LanceFolder(vectors_path(settings))
 
     def state(self, user: str | None = None) -> outbox.State:
@@ -83,8 +84,8 @@ class Flusher:
             self.purge(())
         if compact and (state := self.state()).token:
             table = self.open(state)
-            if table.needs_compacting(self._exact_limit):
-                table.compact(self._exact_limit)
+            if table.needs_compacting():
+                table.compact()
                 self._settle(state, self.folder.mark(state.model), [])  # Readers open it again.
 
     def reconcile(self, *, thorough: bool = False) -> None:

@@ -1,9 +1,8 @@
 """The vectors in LanceDB: a row for each chunk. Filters hold only numbers and owners' hashes."""
 
-import math
 import os
 import shutil
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,20 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from rlm_memory.env.search.embedders import Vectors
-from rlm_memory.env.search.matrix import VectorMatrix, unpack
+from rlm_memory.env.search.matrix import Numbers, VectorMatrix, unpack
 from rlm_memory.env.sql.outbox import Staged, stamp
 
 os.environ.setdefault("LANCEDB_LOG", "error")  # Its warnings would land amid a command's output.
 import lancedb
-from lancedb.index import Bitmap, BTree, IvfSq
 
 _DRAFT = "draft"
 _MOST_FRAGMENTS = 16
-_FEWEST_INDEXED = 1000
-_MOST_UNINDEXED = 10_000
-_FEWEST_PROBES = 48
-# The share of the partitions that a search reads. An eighth is quicker, and misses a tenth of hits.
-_PROBED = 0.375
+_BATCH = 8192
 
 
 class LanceTable:
@@ -34,34 +28,25 @@ class LanceTable:
     def __init__(self, path: Path, dimensions: int) -> None:
         self._path, self._dimensions = path, dimensions
         self._table: Any = self._connect().open_table(path.stem) if path.is_dir() else None
-        self._shape: tuple[int, int] | None = None
 
     def read(self, owner: str, ns: Collection[int] | None = None) -> VectorMatrix:
-        condition = f"owner = '{owner}'" + ("" if ns is None else f" AND {_among(ns)}")
-        rows = self._scan(["n", "chunk", "vector"]).where(condition).to_arrow()
+        rows = self._scan(["n", "chunk", "vector"]).where(_owned(owner, ns)).to_arrow()
         flat = rows["vector"].combine_chunks().flatten().to_numpy()
         vectors = flat.reshape(-1, self._dimensions)
         return VectorMatrix.arrange(rows["n"].to_numpy(), rows["chunk"].to_numpy(), vectors)
 
-    def nearest(
-        self, owner: str, query: Vectors, count: int, skipped: Container[int]
-    ) -> dict[int, float]:
-        """About `count` of the owner's nearest memories, each with its best chunk's cosine."""
-        if self._shape is None:
-            self._shape = self._table.count_rows(), self._table.count_rows(f"owner = '{owner}'")
-        rows, own = self._shape
-        search = self._table.search(query).distance_type("dot").select(["n", "_distance"])
-        if own < rows:
-            search = search.where(f"owner = '{owner}'", prefilter=True)
-        probes = max(_FEWEST_PROBES, math.ceil(_partitions(rows) * _PROBED))
-        limit = count + count // 2
-        while True:  # One long text's chunks can fill the answer.
-            found = search.nprobes(probes).refine_factor(1).limit(limit).to_arrow()
-            pairs = zip(found["n"].to_pylist(), found["_distance"].to_pylist(), strict=True)
-            best = {n: 1 - distance for n, distance in reversed(list(pairs)) if n not in skipped}
-            if len(best) >= count or len(found) < limit:
-                return best
-            limit *= 4
+    def labels(self, owner: str) -> tuple[Numbers, Numbers]:
+        """The owner's memories in order, and their stamps."""
+        rows = self._scan(["n", "stamp"]).where(f"{_owned(owner)} AND chunk = 0").to_arrow()
+        order = np.argsort(ns := rows["n"].to_numpy())
+        return ns[order], rows["stamp"].to_numpy()[order]
+
+    def batches(self, owner: str, ns: Numbers | None) -> Iterator[tuple[Numbers, Numbers, Vectors]]:
+        """The memory, stamp and vector of each chunk, in no order."""
+        condition = _owned(owner, None if ns is None else ns.tolist())
+        for rows in self._scan(["n", "stamp", "vector"]).where(condition).to_batches(_BATCH):
+            vectors = rows["vector"].flatten().to_numpy().astype(np.float32)
+            yield rows["n"].to_numpy(), rows["stamp"].to_numpy(), vectors
 
     def stamps(self) -> dict[int, tuple[str, int]]:
         """Each memory's owner and stamp. Every vector is read, so that damage shows."""
@@ -84,34 +69,20 @@ class LanceTable:
         if len(rows):
             self._table.add(rows)
 
-    def needs_compacting(self, exact_limit: int) -> bool:
+    def needs_compacting(self) -> bool:
         if self._table is None:
             return False
-        if self._table.stats()["fragment_stats"]["num_fragments"] > _MOST_FRAGMENTS:
-            return True
-        rows = self._table.count_rows()
-        if rows <= max(exact_limit, _FEWEST_INDEXED):
-            return False
-        index = self._table.index_stats(_index_name(rows))
-        return index is None or index.num_unindexed_rows > _MOST_UNINDEXED
+        return bool(self._table.stats()["fragment_stats"]["num_fragments"] > _MOST_FRAGMENTS)
 
-    def compact(self, exact_limit: int) -> None:
-        """Merge small files, drop old versions, and index the table if a user may need it."""
-        self._optimize()
-        rows = self._table.count_rows()
-        name = _index_name(rows)
-        if rows <= max(exact_limit, _FEWEST_INDEXED) or self._table.index_stats(name):
-            return
-        for outgrown in self._table.list_indices():
-            self._table.drop_index(outgrown.name)
-        self._table.create_index("owner", config=Bitmap())
-        self._table.create_index("n", config=BTree())
-        config = IvfSq(distance_type="dot", num_partitions=_partitions(rows), sample_rate=64)
-        self._table.create_index("vector", config=config, name=name)
-        self._optimize()
+    def compact(self) -> None:
+        """Merge small files, and drop old versions."""
+        for unused in self._table.list_indices():  # Release 0.1.0 indexed large tables.
+            self._table.drop_index(unused.name)
+        # Writers hold the lock, and a reader whose version has gone opens the table again.
+        self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), delete_unverified=True)
 
     def rewrite(self, without: Collection[int]) -> None:
-        """Copy the live rows to new files. Deletion only hides a row, and indexes keep a copy."""
+        """Copy the live rows to new files. Deletion only hides a row."""
         draft = self._path.parent / f"{_DRAFT}.lance"
         shutil.rmtree(draft, ignore_errors=True)
         if self._table is None:
@@ -126,10 +97,6 @@ class LanceTable:
         shutil.rmtree(self._path)
         draft.rename(self._path)
         self._table = self._connect().open_table(self._path.stem)
-
-    def _optimize(self) -> None:
-        # Writers hold the lock, and a reader whose version has gone opens the table again.
-        self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), delete_unverified=True)
 
     def _connect(self) -> Any:
         return lancedb.connect(self._path.parent)
@@ -155,10 +122,5 @@ def _among(ns: Collection[int]) -> str:
     return f"n IN ({', '.join(map(str, ns)) or -1})"
 
 
-def _partitions(rows: int) -> int:
-    """About the square root, in steps: it doubles each time the table has grown fourfold."""
-    return 1 << (max(rows, 1).bit_length() - 1) // 2
-
-
-def _index_name(rows: int) -> str:
-    return f"vector_{_partitions(rows)}"
+def _owned(owner: str, ns: Collection[int] | None = None) -> str:
+    return f"owner = '{owner}'" + ("" if ns is None else f" AND {_among(ns)}")

@@ -19,6 +19,8 @@ _FLUSHED_SHARE = 0.125
 
 
 class PgvectorIndex:
+    exact_limit = 100_000  # Memories of one user, past which their vectors stay on the server.
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -94,10 +96,15 @@ class PgvectorTable:
         return VectorMatrix.arrange(places[:, 0], places[:, 1], matrix)
 
     def nearest(
-        self, owner: str, query: Vectors, count: int, skipped: Container[int]
+        self,
+        owner: str,
+        query: Vectors,
+        count: int,
+        skipped: Container[int],
+        allowed: Collection[int] | None,
     ) -> dict[int, float]:
         with self._db.reading() as connection:
-            found = vectors.nearest(connection, owner, _half(query), count)
+            found = vectors.nearest(connection, owner, _half(query), count, allowed)
         return {n: cosine for n, cosine in found if n not in skipped}
 
 

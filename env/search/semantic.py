@@ -13,6 +13,7 @@ from rlm_memory.env.search.embedders import Encoder, Hosted, Pause, Vectors, loa
 from rlm_memory.env.search.flushing import FLUSH_AT, Flusher
 from rlm_memory.env.search.matrix import VectorMatrix, pack
 from rlm_memory.env.search.notices import say_once
+from rlm_memory.env.search.quantized import open_quantized
 from rlm_memory.env.search.vector_search import VectorSearch, VectorTable, VectorView
 from rlm_memory.env.sql import keywords, outbox
 from rlm_memory.env.sql.database import BusyError, Database
@@ -36,7 +37,7 @@ class _UserVectors:
     user: str
     lock: threading.Lock = field(default_factory=threading.Lock)
     flushed: tuple[object, VectorMatrix | VectorTable | None] = (None, None)
-    view: tuple[outbox.State, VectorView, int] | None = None
+    view: tuple[outbox.State, VectorView] | None = None
 
 
 class Semantic:
@@ -58,8 +59,7 @@ class Semantic:
 
     def searching(self, user: str, text: str) -> VectorSearch:
         query = self._encoder.query(text)
-        view, total = self._current(user)
-        return VectorSearch(view, query, total)
+        return VectorSearch(self._current(user), query)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         sums = [chunks.sum(axis=0) for chunks in self._encoder.documents(texts)]
@@ -72,7 +72,7 @@ class Semantic:
             rows = outbox.waiting_among(connection, ns)
         for start in range(0, len(rows), _BATCH):
             self._stage(user, rows[start : start + _BATCH])
-        return self._current(user)[0].means(ns)
+        return self._current(user).means(ns)
 
     def drain(self, report: Callable[[int], None], *, everything: bool) -> None:
         """Embed every user's backlog, and `report` each count of memories embedded.
@@ -155,8 +155,8 @@ class Semantic:
                 if held:
                     self._index.reconcile()
 
-    def _current(self, user: str) -> tuple[VectorView, int]:
-        """The view and the user's count of memories, made again only after a change."""
+    def _current(self, user: str) -> VectorView:
+        """The user's view, made again only after a change."""
         kept = self._kept_for(user)
         with kept.lock:
             state = self._index.state(user)
@@ -164,7 +164,7 @@ class Semantic:
                 self._claim()
                 self._reconcile_if_free()
                 kept.view = self._new_view(kept)
-            return kept.view[1:]
+            return kept.view[1]
 
     def _kept_for(self, user: str) -> _UserVectors:
         with self._keeping:
@@ -179,7 +179,7 @@ class Semantic:
             self._kept[user] = kept
             return kept
 
-    def _new_view(self, kept: _UserVectors) -> tuple[outbox.State, VectorView, int]:
+    def _new_view(self, kept: _UserVectors) -> tuple[outbox.State, VectorView]:
         rows, fresh = self._waiting(kept.user), {}
         if rows and self._db.shared:
             # Other machines search too, and whichever comes second need only wait.
@@ -198,11 +198,12 @@ class Semantic:
             raise EmbedderError("another process has just changed the store's embedder")
         queued |= {row.n: fresh[row.n] for row in set(unsaved) & set(rows)}
         self.behind |= len(queued) >= FLUSH_AT or None in queued.values()
-        exact = total <= self._settings.search.exact_limit
+        limit = self._settings.search.exact_limit
+        exact = total <= (self._index.exact_limit if limit is None else limit)
         if kept.flushed[0] != (state.token, exact):
             kept.flushed = (state.token, exact), self._open(kept.user, state, exact)
         owner = keywords.owner_of(kept.user)
-        return state, VectorView(kept.flushed[1], queued, owner, state.dimensions), total
+        return state, VectorView(kept.flushed[1], queued, owner, state.dimensions)
 
     def _waiting(self, user: str) -> list[outbox.Waiting]:
         """The user's backlog, or none of it if a search should not wait for so much."""
@@ -220,9 +221,13 @@ class Semantic:
         """The user's flushed vectors. A file keeps them, so that few processes import LanceDB."""
         if not state.token:
             return None
+        folder = user_path(replace(self._settings, user=user)) / "vectors"
         if not exact:
-            return self._index.open(state)
-        path = user_path(replace(self._settings, user=user)) / "vectors" / f"{state.token}.f32"
+            if not isinstance(self._index, Flusher):
+                return self._index.open(state)
+            with contextlib.suppress(OSError):  # With no room for files, all is read into memory.
+                return open_quantized(folder, self._index, state, keywords.owner_of(user))
+        path = folder / f"{state.token}.f32"
         with contextlib.suppress(OSError, ValueError):
             return VectorMatrix.load(path, state.dimensions)
         block = self._index.open(state).read(keywords.owner_of(user))

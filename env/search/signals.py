@@ -36,6 +36,7 @@ _RULE = re.compile(
     r"(?:^|[.!?:,;]\s+|please )(?:always|never(?! mind)|don['’]t ever)\b|\bfrom now on\b"
     r"|\bi(?:['’]d| would)? (?:\w+ly )?(?:prefer|rather)\b"
 )
+_RULE_WORDS = ("always", "ever", "now on", "prefer", "rather")  # Far quicker to look for first.
 _OTHER = frozenset(spell("you your").split())
 _DATING = frozenset(
     spell(
@@ -242,7 +243,7 @@ def role(e: Evidence) -> Values:
 def rule(e: Evidence) -> Values:
     """A person lays down a rule or a preference, which later requests seldom put in its words."""
     said = ((n, turn.opening.lower()) for n, turn in e.turns.items() if turn.role not in _MACHINES)
-    return {n: 1.0 for n, opening in said if _RULE.search(opening)}
+    return {n: 1.0 for n, opening in said if _is_rule(opening)}
 
 
 def date(e: Evidence) -> Values:
@@ -300,6 +301,10 @@ SIGNALS: dict[Signal, float] = {
 
 def _is_turn(features: Features) -> bool:
     return features.session_id is not None and features.seq is not None
+
+
+def _is_rule(text: str) -> bool:
+    return any(map(text.__contains__, _RULE_WORDS)) and bool(_RULE.search(text))
 
 
 def _summed(parts: list[Values]) -> Values:

@@ -9,18 +9,22 @@ from rlm_memory.env.search.embedders import Vectors
 from rlm_memory.env.search.matrix import VectorMatrix, unpack
 
 _HIDDEN = -2.0  # Below every cosine.
-_FETCHED = 4000  # Up to this many allowed memories are compared exactly, however large the table.
-_MOST_NEAREST = 50_000
 
 
 class VectorTable(Protocol):
-    """The flushed vectors, in LanceDB or in pgvector."""
+    """More flushed vectors than are searched exactly here: quantized, or left in pgvector."""
 
-    def read(self, owner: str, ns: Collection[int] | None = None) -> VectorMatrix: ...
+    def read(self, owner: str, ns: Collection[int]) -> VectorMatrix: ...
 
     def nearest(
-        self, owner: str, query: Vectors, count: int, skipped: Container[int]
-    ) -> dict[int, float]: ...
+        self,
+        owner: str,
+        query: Vectors,
+        count: int,
+        skipped: Container[int],
+        allowed: Collection[int] | None,
+    ) -> dict[int, float]:
+        """At least the nearest `count` memories, each with its best chunk's cosine."""
 
 
 class VectorView:
@@ -57,8 +61,8 @@ class VectorView:
 class VectorSearch:
     """The similarities of a view's memories to one query."""
 
-    def __init__(self, view: VectorView, query: Vectors, total: int) -> None:
-        self._view, self._query, self._total = view, query, total
+    def __init__(self, view: VectorView, query: Vectors) -> None:
+        self._view, self._query = view, query
         self._cosines = np.concatenate([block.similarities(query) for block in view.blocks])
         self._cosines[view.outdated] = _HIDDEN
         self._met: dict[int, float] = {}
@@ -67,7 +71,7 @@ class VectorSearch:
         """The best `count` cosines, best first."""
         ns, cosines = self._view.ns, self._cosines
         if allowed is not None:
-            keep = np.isin(ns, np.fromiter(allowed, np.int64))
+            keep = np.isin(ns, np.fromiter(allowed, np.int64), kind="table")
             ns, cosines = ns[keep], cosines[keep]
         if len(ns) > count:
             best = np.argpartition(cosines, -count)[-count:]
@@ -95,12 +99,9 @@ class VectorSearch:
         view = self._view
         if view.table is None:
             return {}
-        if allowed is not None and len(allowed) <= _FETCHED:
-            return self._fetched(allowed)
-        wanted = count if allowed is None else count * self._total // len(allowed)
-        found = view.table.nearest(view.owner, self._query, min(wanted, _MOST_NEAREST), view.queued)
+        found = view.table.nearest(view.owner, self._query, count, view.queued, allowed)
         self._met |= found
-        return found if allowed is None else {n: found[n] for n in found if n in allowed}
+        return found
 
     def _fetched(self, ns: Collection[int]) -> dict[int, float]:
         """The cosines of those of `ns` that only the table holds."""

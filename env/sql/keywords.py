@@ -164,6 +164,24 @@ def indexable(connection: Connection) -> Iterator[list[Indexed]]:
         last = batch[-1].n
 
 
+def changed(
+    connection: Connection, user: str, since: int, limit: int, characters: int
+) -> dict[int, Indexed | None] | None:
+    """The memories written after the change `since`, with None for any that is not current.
+
+    None if they are more than `limit`, or longer in all than `characters`.
+    """
+    query = f"""SELECT status, {", ".join(Indexed._fields)} FROM memories
+        WHERE user_id = ? AND change_id > ? LIMIT ?"""
+    found: dict[int, Indexed | None] = {}
+    for status, *row in connection.execute(query, (user, since, limit + 1)):
+        memory = Indexed(*row)
+        found[memory.n] = memory if status == "current" else None
+        if (characters := characters - len(memory.content)) < 0:
+            return None
+    return found if len(found) <= limit else None
+
+
 def rebuild(connection: Connection) -> None:
     """Make the keyword index afresh from the memories."""
     clear(connection)

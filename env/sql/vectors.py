@@ -57,14 +57,15 @@ def read(
 
 
 def nearest(
-    connection: Connection, owner: str, query: HalfVector, count: int
+    connection: Connection, owner: str, query: HalfVector, count: int, ns: Collection[int] | None
 ) -> list[tuple[int, float]]:
     """Memories with the cosine of their best chunk, of those whose vectors are up to date."""
+    among, listed = ("", []) if ns is None else (f"AND n {IN_LIST}", [to_json(list(ns))])
     return connection.execute(
-        """SELECT n, -min(embedding <#> CAST(?2 AS halfvec)) AS cosine FROM vectors v
-        WHERE owner = ?1 AND NOT EXISTS (SELECT 1 FROM vector_outbox o WHERE o.n = v.n)
-        GROUP BY n ORDER BY cosine DESC LIMIT ?3""",
-        (owner, query, count),
+        f"""SELECT n, -min(embedding <#> CAST(? AS halfvec)) AS cosine FROM vectors v
+        WHERE owner = ? {among} AND NOT EXISTS (SELECT 1 FROM vector_outbox o WHERE o.n = v.n)
+        GROUP BY n ORDER BY cosine DESC LIMIT ?""",
+        (query, owner, *listed, count),
     ).fetchall()
 
 

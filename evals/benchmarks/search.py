@@ -3,7 +3,6 @@
 Embedding takes a few minutes for 50,000 memories on two cores: `--keep` saves doing it again.
 """
 
-import shutil
 import sys
 import tempfile
 import threading
@@ -42,7 +41,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--synthetic",
         action="store_true",
-        help="make the memories' vectors from their words' vectors, as for 500000 memories",
+        help="make the memories' vectors from their words' vectors, as for 1000000 memories",
     )
     parser.add_argument("--keep", metavar="DIR", type=Path, help="keep the store here for reuse")
 
@@ -142,6 +141,10 @@ def _reads(bench: BenchStore, count: int, scratch: Path) -> list[Figure]:
             del memories, found, vectors
         searches["keywords"] = partial(store.search, semantic=False)
         searches["filtered"] = partial(store.search, type="preference")
+        store.search(queries[0])
+        started = time.perf_counter()
+        searches["filtered"](queries[0])
+        first_filtered = (time.perf_counter() - started) * 1000
         times = timed(searches, queries)
     middle = {name: median(each) for name, each in times.items()}
     tail = {name: percentile(each, 0.95) for name, each in times.items()}
@@ -150,19 +153,23 @@ def _reads(bench: BenchStore, count: int, scratch: Path) -> list[Figure]:
         Figure("Search, p95", tail["ours"], "ms", at_most=100 if large else 40),
         Figure("Search by keyword alone, p95", tail["keywords"], "ms"),
         Figure("Search with a filter that 3% pass, p95", tail["filtered"], "ms"),
+        Figure(
+            "That against the unfiltered p95", tail["filtered"] / tail["ours"], "x", at_most=1.2
+        ),
+        Figure("The first search with that filter", first_filtered, "ms"),
         Figure("On disk", bench.megabytes(), "MB", at_most=None if large else 300),
     ]
     if not large:
         figures += [
             Figure("LanceDB's hybrid search with the same embedding, median", middle["peer"], "ms"),
-            Figure("Search against LanceDB's", middle["ours"] / middle["peer"], "x", at_most=2),
+            Figure("Search against LanceDB's", middle["ours"] / middle["peer"], "x", at_most=1),
         ]
     if not bench.synthetic:
         figures += [
             Figure("`search` in a new process", _fresh(bench, queries), "ms"),
             Figure("`search --keywords` in a new one", _fresh(bench, queries, "--keywords"), "ms"),
         ]
-    overlap = _overlap(bench, queries[:_CHECKED], scratch / "copy")
+    overlap = _overlap(bench, queries[:_CHECKED])
     return [*figures, Figure("Exact top 10 that approximate search finds", overlap, at_least=0.95)]
 
 
@@ -185,17 +192,14 @@ def _fresh(bench: BenchStore, queries: Sequence[str], *options: str) -> float:
     return 1000 * median(measure_command(bench.home, *words, each).seconds for each in queries[:5])
 
 
-def _overlap(bench: BenchStore, queries: Sequence[str], scratch: Path) -> float:
-    """On a copy, where the index is built even if the store is too small to need one."""
-    shutil.copytree(bench.home, scratch)
-    copy = BenchStore(scratch, bench.size, bench.synthetic)
+def _overlap(bench: BenchStore, queries: Sequence[str]) -> float:
+    """Even if the store is small enough to be searched exactly."""
     weights = only("meaning")
     tops = []
-    for limit in (0, bench.size):
-        with copy.open(exact_limit=limit, weights=weights) as store:
-            store.sync()
+    for limit in (bench.size, 0):
+        with bench.open(exact_limit=limit, weights=weights) as store:
             tops.append([{hit.id for hit in store.search(query, 10)} for query in queries])
-    return fmean(len(found & exact) / len(exact) for found, exact in zip(*tops, strict=True))
+    return fmean(len(found & exact) / len(exact) for exact, found in zip(*tops, strict=True))
 
 
 def _writes(size: int, home: Path) -> list[Figure]:

@@ -31,8 +31,11 @@ class SearchSettings(Section):
     chunk_size: int = setting(400, "Tokens in a chunk, capped at the model's window.", minimum=16)
     chunk_overlap: int = setting(50, "Tokens that neighbouring chunks may share.", minimum=0)
     background: bool = setting(True, "Embed new memories in a thread while the store is open.")
-    exact_limit: int = setting(
-        100_000, "Memories of one user beyond which vector search is approximate.", minimum=0
+    exact_limit: int | None = setting(
+        None,
+        "Memories of one user beyond which vector search is approximate (20,000 if unset). On "
+        "PostgreSQL, beyond which it runs on the server (100,000).",
+        minimum=0,
     )
     fusion: Literal["signals", "rrf"] = setting(
         "signals", "Rank by the weighted signals, or by reciprocal rank fusion of the two legs."

@@ -117,13 +117,11 @@ assert not {{"lancedb", "fastembed", "pandas"}} & set(sys.modules)"""
 
 
 @pytest.mark.slow
-@pytest.mark.only_sqlite
-def test_a_large_store_is_indexed_unasked_and_searched_approximately(open_store, home):
+def test_a_large_store_is_searched_approximately(open_store):
     store, exact, other = open_store(exact_limit=0), open_store(), open_store("bob", exact_limit=0)
     store.add_many(corpus.records(1200))
     other.add(PET)
     store.sync()
-    assert any(index.columns == ["vector"] for index in table(home).list_indices())
     for filters in ({}, {"type": "lesson"}):
         shared = [
             len(
