@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from rlm_memory.env.sql import keywords, outbox
+from rlm_memory.env.sql import changes, keywords, outbox
 from rlm_memory.env.sql.database import Connection, Database
 from rlm_memory.env.sql.keywords import owner_of
 from rlm_memory.files import locked, replacing
@@ -60,6 +60,12 @@ class Flusher:
     def in_step(self, state: outbox.State) -> bool:
         expected = (state.token, state.model) if state.token else ("", "")
         return self.folder.marker() == expected
+
+    def purges(self, user: str) -> int | None:
+        """A number that each of the user's purges raises. None while the table has purged rows."""
+        with self._db.reading() as connection:
+            unfinished = outbox.state(connection).rewrite
+            return None if unfinished else changes.revision(connection, user).purges
 
     def open(self, state: outbox.State) -> "LanceTable":
         try:

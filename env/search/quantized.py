@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from rlm_memory.env.search.embedders import Vectors
 from rlm_memory.env.search.flushing import Flusher
 from rlm_memory.env.search.matrix import Numbers, VectorMatrix
+from rlm_memory.env.sql.keywords import owner_of
 from rlm_memory.env.sql.outbox import State
 from rlm_memory.files import locked, remove_folder, replacing
 from rlm_memory.home import make_private
@@ -171,13 +172,14 @@ class QuantizedVectors:
         return found | self._changes.nearest(query, count, among, skipped.__contains__)
 
 
-def open_quantized(folder: Path, index: Flusher, state: State, owner: str) -> QuantizedVectors:
+def open_quantized(folder: Path, index: Flusher, state: State, user: str) -> QuantizedVectors:
     """From the files in `folder`, which are first brought up to date with LanceDB if need be."""
     if found := _load(folder, state):
         return found
     with locked(make_private(folder).with_suffix(".lock")):  # Others wait, and then load ours.
-        found = _load(folder, state) or _write(folder, index.open(state), state, owner)
-        if not index.in_step(state):  # A purge may have come since the table was opened.
+        purges = index.purges(user)
+        found = _load(folder, state) or _write(folder, index.open(state), state, owner_of(user))
+        if purges is None or purges != index.purges(user):  # The files may hold what was purged.
             remove_folder(folder)
     return found
 

@@ -226,7 +226,7 @@ class Semantic:
             if not isinstance(self._index, Flusher):
                 return self._index.open(state)
             with contextlib.suppress(OSError):  # With no room for files, all is read into memory.
-                return open_quantized(folder, self._index, state, keywords.owner_of(user))
+                return open_quantized(folder, self._index, state, user)
         path = folder / f"{state.token}.f32"
         with contextlib.suppress(OSError, ValueError):
             return VectorMatrix.load(path, state.dimensions)

@@ -44,14 +44,15 @@ def test_a_store_that_has_searched_before_finds_what_a_new_one_does(open_store):
 
 
 @pytest.fixture
-def pair(open_store, embeddings):
-    """A store searched approximately, and the same one searched exactly, by meaning alone."""
+def pair(open_store, embeddings, caplog):
+    """A store searched approximately and by meaning alone, and a way to open it again."""
     hosted = {"embedder": "openai/text-embedding-3-small", "api_base": embeddings.api_base}
     hosted |= {"fusion": "rrf", "semantic_weight": 1.0}
     store = open_store(exact_limit=0, **hosted)
     store.add_many({"content": text, "type": "episode"} for text in corpus.texts(200))
     store.sync()
-    return store, lambda **changes: open_store(**hosted | changes)
+    yield store, lambda **changes: open_store(**hosted | changes)
+    assert not caplog.get_records("call"), "search fell back to keywords"
 
 
 def nearest(store, query):
@@ -119,6 +120,14 @@ def test_a_purge_leaves_no_vector_in_the_files_of_approximate_search(pair, home)
     store.purge(memory.id)
     assert nearest(store, "zebra quilt xylophone")
     assert not left()
+
+
+def test_approximate_search_keeps_to_a_filter_that_one_memory_or_none_passes(pair):
+    store, _ = pair
+    lesson = store.add("zebra quilt", type="lesson")
+    store.sync()
+    assert [hit.id for hit in store.search("pancake batter", type="lesson")] == [lesson.id]
+    assert store.search("pancake batter", type="decision") == []
 
 
 def test_one_long_text_does_not_crowd_out_the_other_near_memories(pair):
