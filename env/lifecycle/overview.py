@@ -11,6 +11,7 @@ from rlm_memory.env.lifecycle.gathering import gather
 from rlm_memory.env.lifecycle.handoffs import GATHERED, state_text
 from rlm_memory.env.projects import names_of
 from rlm_memory.env.records import checked_count
+from rlm_memory.env.sql import sessions
 from rlm_memory.env.store import Store
 from rlm_memory.errors import InputError, NotFoundError
 from rlm_memory.memory import Session, ToolCall
@@ -68,21 +69,23 @@ class Overview:
 
 def latest(store: Store, project: str | None, limit: int) -> list[Overview]:
     """Newest first. A subagent's work counts as its session's, and has no line of its own."""
-    found = {session.id: session for session in store.sessions()}
+    found = {session.id: session for session in _untitled(store)}
     chosen = [each for each in found.values() if each.id.rpartition("/")[0] not in found]
     if project is not None:
         names = names_of(store, project)
         chosen = [each for each in chosen if each.project in names]
     chosen.sort(key=_latest_time, reverse=True)
-    return [_overview(store, each) for each in chosen[: checked_count("limit", limit) or None]]
+    shown = chosen[: checked_count("limit", limit) or None]
+    return [_overview(store, titled) for each in shown for titled in store.sessions(each.id)]
 
 
 def find(store: Store, id: str) -> Overview:
     """With the handoff that the session wrote, or else one gathered from it as it stands."""
     found = store.sessions(id) or [
-        each
-        for each in store.sessions()
+        titled
+        for each in _untitled(store)
         if each.id.startswith(id) and "/" not in each.id[len(id) :]
+        for titled in store.sessions(each.id)
     ]
     if not found:
         raise NotFoundError(f"there is no session {id!r}")
@@ -92,6 +95,12 @@ def find(store: Store, id: str) -> Overview:
     if told and told.source != GATHERED:
         return replace(_overview(store, found[0]), handoff=told.content)
     return replace(_overview(store, found[0]), handoff=state_text(gather(store, found[0].id).state))
+
+
+def _untitled(store: Store) -> list[Session]:
+    """Making up a title takes a millisecond, too long to do for sessions that are not shown."""
+    with store.db.reading() as connection:
+        return sessions.select(connection, store.settings.user)
 
 
 def _overview(store: Store, session: Session) -> Overview:

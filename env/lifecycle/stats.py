@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlm_memory.env.importance import bucket
-from rlm_memory.env.sql import heartbeats, maintenance
+from rlm_memory.env.sql import heartbeats, maintenance, sessions
 from rlm_memory.env.store import Store
 from rlm_memory.home import user_path, vectors_path
 
@@ -74,7 +74,7 @@ def gather(store: Store) -> Stats:
             tiers={tier: tiers[tier] for tier in ("hot", "warm", "cold")},
             pools=dict(pools.most_common()),
             buckets={name: buckets[name] for name in ("structural", "potential", "contextual")},
-            sessions=len(store.sessions()),
+            sessions=len(sessions.select(connection, user)),
             open_sessions=len(heartbeats.select(connection, user)),
             awaiting_extraction=len(heartbeats.wanted(connection, user)),
             conflicts=len(maintenance.open_conflicts(connection, user)),
