@@ -12,7 +12,7 @@ from dateutil.relativedelta import relativedelta
 
 from rlm_memory.env.projects import names_of
 from rlm_memory.env.sql import browsing, projects
-from rlm_memory.env.sql.browsing import Logged
+from rlm_memory.env.sql.browsing import Logged as Logged
 from rlm_memory.env.store import Store
 from rlm_memory.memory import STATUSES, Memory
 

@@ -1,19 +1,22 @@
 """Time each page of the web app over HTTP, as `rlm-memory ui` serves it from a large store."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 import zlib
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
-from urllib.request import HTTPCookieProcessor, OpenerDirector, ProxyHandler, build_opener
+from urllib.parse import quote, urlencode, urljoin
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+import psutil
 
 from rlm_memory import MemoryStore
 from rlm_memory.evals import corpus
@@ -22,7 +25,7 @@ from rlm_memory.harness_bridges.adapter import Bridge, Conversation
 
 _TARGET_MS = 300
 _PROJECTS, _BATCH, _PROMPTS = 5, 4_000, 40
-_NO_EMBEDDING = {"search.semantic": False}
+_SETTINGS = {"search.semantic": False, "database": None}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,21 +37,21 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> list[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         home = (args.folder or Path(scratch)).resolve()
-        with MemoryStore(home, settings=_NO_EMBEDDING) as store:
+        with MemoryStore(home, settings=_SETTINGS) as store:
             _fill(store, args.memories)
             pages = _pages(store, args.repeats)
-        with _signed_in(home) as (browser, site):
-            times = {
-                name: [_fetch(browser, site + path) for path in paths]
-                for name, paths in pages.items()
-            }
-    figures = [
-        Figure(f"{name}, median", percentile(own, 0.5), "ms", at_most=_TARGET_MS)
-        for name, own in times.items()
-    ]
+        with _signed_in(home) as fetch:
+            times = {name: list(map(fetch, paths)) for name, paths in pages.items()}
+    figures = []
+    for name, own in times.items():
+        walls, cpus = zip(*own, strict=True)
+        figures += [
+            Figure(f"{name}, median", percentile(walls, 0.5), "ms", at_most=_TARGET_MS),
+            Figure(f"{name}, the server's median CPU time", percentile(cpus, 0.5), "ms"),
+        ]
     slowest = max(times, key=lambda name: max(times[name]))
     name = f"the slowest request of all, first ones included ({slowest})"
-    return [*figures, Figure(name, max(times[slowest]), "ms", at_most=_TARGET_MS)]
+    return [*figures, Figure(name, max(times[slowest])[0], "ms", at_most=_TARGET_MS)]
 
 
 def _fill(store: MemoryStore, count: int) -> None:
@@ -84,6 +87,7 @@ def _pages(store: MemoryStore, repeats: int) -> dict[str, list[str]]:
         "browse, no such project": "/memories?project=none",
         "browse, nothing forgotten": "/memories?show=forgotten",
         "browse, nothing untrusted": "/memories?show=untrusted",
+        "browse, no such tag": "/memories?tag=none",
         "sessions": "/sessions",
         "sessions of a project, a late page": "/sessions?project=project-3&page=50",
         "what agents were told": "/injections",
@@ -107,22 +111,23 @@ def _pages(store: MemoryStore, repeats: int) -> dict[str, list[str]]:
 
 
 @contextmanager
-def _signed_in(home: Path) -> Iterator[tuple[OpenerDirector, str]]:
+def _signed_in(home: Path) -> Iterator[Callable[[str], tuple[float, float]]]:
+    """Gives a function that fetches a page, and returns wall and CPU milliseconds."""
     command = [sys.executable, "-P", "-m", "rlm_memory", f"--home={home}", "--json"]
-    command += ["--set=search.semantic=false", "ui", "--port=0", "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+    command += ["--set=search.semantic=false", "ui", "--no-browser"]
+    plain = {k: v for k, v in os.environ.items() if not k.startswith("RLM_MEMORY_")}
+    browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+    with psutil.Popen(command, stdout=subprocess.PIPE, env=plain) as server:
+
+        def fetch(path: str) -> tuple[float, float]:
+            wall, cpu = time.perf_counter(), sum(server.cpu_times()[:2])
+            with browser.open(urljoin(link, path)) as response:  # Any status but success raises.
+                response.read()
+            return 1e3 * (time.perf_counter() - wall), 1e3 * (sum(server.cpu_times()[:2]) - cpu)
+
         try:
-            link = json.loads(server.stdout.readline() if server.stdout else "")["url"]
-            browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
-            _fetch(browser, link)
-            yield browser, link.partition("/sign-in")[0]
+            link = json.loads(server.stdout.readline())["url"]
+            fetch(link)
+            yield fetch
         finally:
             server.terminate()
-
-
-def _fetch(browser: OpenerDirector, url: str) -> float:
-    """Milliseconds until the last byte. Any status but success raises."""
-    started = time.perf_counter()
-    with browser.open(url) as response:
-        response.read()
-    return 1e3 * (time.perf_counter() - started)

@@ -26,7 +26,7 @@ from rlm_memory.harness_bridges.web.access import (
 )
 from rlm_memory.harness_bridges.web.jobs import Jobs
 from rlm_memory.harness_bridges.web.rendering import MEDIA_TYPES, html_response, link, static_file
-from rlm_memory.harness_bridges.web.visit import Handler, Visit, own_path
+from rlm_memory.harness_bridges.web.visit import Handler, Visit, address, own_path
 from rlm_memory.settings import Settings
 
 _PAGES: dict[str, Handler] = {
@@ -103,8 +103,7 @@ class WebApp:
                 check_same_origin(request)
             response = await answer(request)
         except UnauthorizedError:
-            back = f"{request.scope['raw_path'].decode()}?{request.url.query}".rstrip("?")
-            back = back if request.method == "GET" and back != "/" else ""
+            back = address(request) if request.method == "GET" else None
             response = RedirectResponse(link("/sign-in", back=back), 303)
         except RLMMemoryError as error:
             status, _, message = describe(error, self._service.settings.home)

@@ -63,7 +63,8 @@ class Visit:
 
     def url(self, **changes: object) -> str:
         """This page's, with its query changed. None takes a field out."""
-        return _with_query(self.request.scope["raw_path"].decode(), self.request.url.query, changes)
+        url = urlsplit(address(self.request))
+        return _with_query(url.path, url.query, changes)
 
     def discreet(self, text: str) -> str:
         """`text` without the folders of any path, which may be this server's."""
@@ -90,6 +91,12 @@ class Visit:
 
 
 Handler = Callable[[Visit], Response]
+
+
+def address(request: Request) -> str:
+    """The path and query as they were sent. `request.url` mistakes a `?` in an id for the query."""
+    sent = request.scope["raw_path"] + b"?" + request.scope["query_string"]
+    return str(sent.decode(errors="replace").removesuffix("?"))
 
 
 def own_path(target: str) -> str:

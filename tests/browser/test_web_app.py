@@ -62,7 +62,9 @@ def test_a_person_imports_finds_corrects_and_erases(page, open_app, store, photo
 
     page.keyboard.press("/")
     page.keyboard.type("owes lunch\n")
-    expect(page.locator("mark").first).to_have_text("owes")
+    expect(page.locator(".row", has_text="Ada owes").locator("mark")).to_have_text(
+        ["owes", "lunch"]
+    )
     page.get_by_role("link", name="Ada owes Mei lunch").click()
     (note,) = (each for each in store.recall(type="commitment") if "lunch" in each.content)
     go(page, "Edit")
@@ -131,7 +133,7 @@ def test_the_console_draws_cells_follows_a_question_and_stops(page, open_app, st
     note, go_on = store.add("Ada drinks rooibos"), threading.Event()
 
     def script(messages):
-        if "forever" in messages[-1]["content"].rpartition("Loop")[2][:10]:
+        if "Loop forever" in messages[-1]["content"]:
             return "```repl\nwhile True: pass\n```"
         if not any(each["role"] == "assistant" for each in messages):
             return "```repl\nfound = grep('rooibos')\n```"
