@@ -79,6 +79,8 @@ class BackgroundService:
             try:
                 revision = self._store.revision()
             except StoreError:
+                if not self._store.db.closed:
+                    continue  # A database on another machine may come back.
                 self.close()  # The host closed the store without closing this service.
                 return
             if revision != seen:

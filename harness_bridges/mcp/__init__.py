@@ -1,1 +1,1 @@
-"""The Model Context Protocol server, over stdio and streamable HTTP."""
+"""The Model Context Protocol server, over stdio. `server.mcp` puts the same on HTTP."""

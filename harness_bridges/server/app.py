@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from rlm_memory import __version__
 from rlm_memory.errors import InputError, RLMMemoryError, StoreError
-from rlm_memory.harness_bridges.mcp import http as mcp_http
+from rlm_memory.harness_bridges.server import mcp as mcp_http
 from rlm_memory.harness_bridges.server.errors import error_json, error_response
 from rlm_memory.harness_bridges.server.gate import Gate
 from rlm_memory.harness_bridges.server.listening import listen

@@ -6,30 +6,26 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 from weakref import WeakValueDictionary
 
 from rlm_memory import RLM, MemoryStore
 from rlm_memory.env import access_tokens
 from rlm_memory.env.access_tokens import Grant
-from rlm_memory.env.capturing import warm_search
 from rlm_memory.errors import (
     ConfigError,
-    EmbedderError,
     InputError,
     PermissionDeniedError,
     StoreError,
 )
+from rlm_memory.harness_bridges.background import BackgroundService
 from rlm_memory.harness_bridges.server.errors import LimitError, UnauthorizedError
 from rlm_memory.harness_bridges.server.repls import LiveRepls, Rights
 from rlm_memory.harness_bridges.server.telemetry import logger
 from rlm_memory.settings import Settings
-from rlm_memory.tokens import encoding
 
 USER_HEADER, SHARED_HEADER = "X-Memory-User", "X-Memory-Shared"
 
-_TICK_SECONDS = 5.0
 _MOST_SHARED, _IMPORTS = 20, 4
 
 
@@ -49,7 +45,7 @@ class Visitor:
         if owner is None:
             return self.store.own
         store = self.store.writing_to(owner)
-        self.service.note_activity(owner)
+        self.service.background.visited(store)
         return store
 
     def reader(self, owner: str | None = None) -> MemoryStore:
@@ -70,16 +66,17 @@ class Service:
         self.repls, self.rlm = LiveRepls(settings), RLM()
         self.import_places = threading.Semaphore(_IMPORTS)
         self._transferring: set[str] = set()
-        self.warm, self.draining = threading.Event(), threading.Event()
+        self.draining = threading.Event()
         self._allowances: dict[str, tuple[float, float]] = {}
-        self._unmaintained: dict[str, tuple[float, float]] = {}
         self._write_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._extractions = ThreadPoolExecutor(4, "rlm-memory-extraction")
         with suppress(StoreError, OSError):  # In a read-only home, the files go on working.
             access_tokens.adopt_files(self.store)
-        self._thread = threading.Thread(target=self._run, name="rlm-memory-background", daemon=True)
-        self._thread.start()
+        self.background = BackgroundService(
+            self.store, maintain=not read_only, on_tick=self._forget_idle
+        )
+        self.warm = self.background.warm
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +86,7 @@ class Service:
         self.repls.close()
         # A request for extraction is stored, so maintenance finishes those that are dropped here.
         self._extractions.shutdown(cancel_futures=True)
-        self._thread.join()
+        self.background.close()
         self.store.close()
 
     def admit(self, token: str, user: str | None = None, shared: Sequence[str] = ()) -> Visitor:
@@ -114,7 +111,7 @@ class Service:
             raise InputError(str(error)) from None
         self._count_request(user)
         if not read_only:
-            self.note_activity(user)
+            self.background.visited(store)
         return Visitor(self, grant, Rights(user, others, writable, read_only), store)
 
     def check_jail(self) -> None:
@@ -140,13 +137,8 @@ class Service:
         finally:
             self._transferring.discard(user)
 
-    def note_activity(self, user: str) -> None:
-        due = time.monotonic() + self.settings.bridges.idle_seconds
-        with self._lock:
-            self._unmaintained[user] = due, due + 60 * self.settings.lifecycle.maintain_minutes
-
     def extract_later(self, work: Callable[[], object]) -> None:
-        self._extractions.submit(_logging_failure, "extraction failed", work)
+        self._extractions.submit(_extract, work)
 
     def _count_request(self, user: str) -> None:
         """A token bucket that holds one minute's requests."""
@@ -161,40 +153,15 @@ class Service:
                 )
             self._allowances[user] = left - 1, now
 
-    def _run(self) -> None:
-        _logging_failure("warming up failed", self._warm_up)
-        self.warm.set()
-        quiet = self.settings.bridges.idle_seconds
-        while not self.draining.wait(min(_TICK_SECONDS, quiet / 2)):
-            self.repls.stop_idle()
-            now = time.monotonic()
-            with self._lock:
-                self._allowances = {u: a for u, a in self._allowances.items() if now - a[1] < 60}
-                idle = [user for user, (due, _) in self._unmaintained.items() if due <= now]
-            for user in idle:
-                if self.draining.is_set() or time.monotonic() - now > _TICK_SECONDS:
-                    break
-                _logging_failure("maintenance failed", partial(self._maintain, user))
-
-    def _maintain(self, user: str) -> None:
-        """A pass may not be due yet, so the user is kept in mind until it must have been."""
+    def _forget_idle(self) -> None:
+        self.repls.stop_idle()
+        now = time.monotonic()
         with self._lock:
-            _, last_try = self._unmaintained.pop(user)
-        ran, now = self.store.for_user(user).maintain_if_due(self.draining), time.monotonic()
-        if ran is None and now < last_try:
-            with self._lock:
-                again = now + self.settings.bridges.idle_seconds
-                self._unmaintained.setdefault(user, (again, last_try))
-
-    def _warm_up(self) -> None:
-        encoding()
-        if self.settings.search.semantic:
-            with suppress(EmbedderError):  # Searches then go by keyword, and say so.
-                warm_search(self.store)
+            self._allowances = {u: a for u, a in self._allowances.items() if now - a[1] < 60}
 
 
-def _logging_failure(message: str, work: Callable[[], object]) -> None:
+def _extract(work: Callable[[], object]) -> None:
     try:
         work()
-    except Exception:  # noqa: BLE001 (the server goes on, and so do later passes)
-        logger.exception(message)
+    except Exception:  # noqa: BLE001 (nobody waits for it, and maintenance tries again)
+        logger.exception("extraction failed")

@@ -152,7 +152,7 @@ def mcp_command(args: Namespace) -> None:
         from rlm_memory.harness_bridges.mcp import stdio
 
         stdio.serve(settings, read_only=args.read_only, url=args.url)
-    from rlm_memory.harness_bridges.mcp import http
+    from rlm_memory.harness_bridges.server import mcp as http
 
     def ready(url: str) -> None:
         emit(args, {"url": url}, url)

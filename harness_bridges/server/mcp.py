@@ -1,4 +1,4 @@
-"""Serves many users over streamable HTTP. A token is needed even on loopback, which is shared."""
+"""MCP over streamable HTTP, for many users. A token is needed even on loopback, which is shared."""
 
 from collections.abc import Callable
 
