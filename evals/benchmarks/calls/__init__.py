@@ -72,10 +72,13 @@ def _batches(args: Namespace) -> Iterator[Figure]:
         runs: dict[str, list[tuple[float, int, int]]] = {name: [] for name in clients}
         for batch in clients.values():
             batch(["This loads the client."])
+        cpu = time.process_time()  # The server and the peer have processes of their own.
         for repeat in range(args.repeats):  # In turn, so that both meet the same load.
             prompts = [f"question {repeat} {n}" for n in range(args.calls)]
             for name, batch in clients.items():
                 runs[name].append(_timed(batch, prompts, server))
+        cpu = (time.process_time() - cpu) / (args.repeats * args.calls)
+    yield Figure(f"{_OURS}: CPU time a call", cpu * 1000, "ms")
     for name, each in runs.items():
         seconds, lost, connections = zip(*each, strict=True)
         over, ours = statistics.median(seconds) / floor, name == _OURS
