@@ -9,19 +9,13 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from rlm_memory import __version__
 from rlm_memory.errors import RLMMemoryError
-from rlm_memory.harness_bridges.cli.commands import Command
+from rlm_memory.harness_bridges.cli.commands import find_commands
 from rlm_memory.harness_bridges.cli.scope import shared_options
 from rlm_memory.progress import drawing
 
-# Searched in this order, so the commands that hosts run most often start soonest.
-_SUBJECTS = (
-    *("hosts", "repls", "reading", "writing", "sessions", "maintenance"),
-    *("erasing", "administration", "transfer", "projects", "models", "serving", "evals"),
-)
 _HELP = ("-h", "--help")
 _DESCRIPTION = "Persistent memory for AI agents that they query by writing Python."
 _DEFAULTS: dict[str, object] = {
@@ -70,18 +64,6 @@ def _run(args: argparse.Namespace, words: Sequence[str]) -> int | None:
     os.environ.pop("RLM_MEMORY_URL", None)  # What this starts keeps to the local store too.
     status: int | None = args.run(args)
     return status
-
-
-def find_commands(wanted: str = "") -> list[Command]:
-    """The command of that name, loading no more modules than it takes; failing that, them all."""
-    found = []
-    for subject in _SUBJECTS:
-        for each in vars(import_module(f"{__package__}.commands.{subject}")).values():
-            if isinstance(each, Command):
-                if each.name == wanted:
-                    return [each]
-                found.append(each)
-    return sorted(found, key=lambda each: each.name)
 
 
 def command_names() -> list[str]:

@@ -20,6 +20,7 @@ from urllib.parse import quote
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.commands import read_text, text_or_stdin
+from rlm_memory.harness_bridges.cli.commands.served import READING, WRITING
 from rlm_memory.harness_bridges.cli.output import confirmed, emit, printable, remark
 from rlm_memory.harness_bridges.cli.scope import settings_from, shared_options
 from rlm_memory.harness_bridges.remote.client import Client, ServerError
@@ -28,13 +29,6 @@ from rlm_memory.progress import progress
 if TYPE_CHECKING:
     from rlm_memory import MemoryStore
     from rlm_memory.env.importing.summary import ImportSummary
-
-READING = ("context", "get", "log", "recall", "recap", "recover", "search", "sessions", "stats")
-WRITING = (
-    *("add", "checkpoint", "forget", "import", "observe", "projects"),
-    *("purge", "sleep", "undo", "update", "wake"),
-)
-"""With `READING`, all that a server runs for a client. None may touch a file or choose a model."""
 
 # They set up or serve a host on this machine, and look at the URL themselves.
 _HOSTS = ("capture", "hook", "install", "mcp")

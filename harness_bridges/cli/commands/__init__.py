@@ -7,11 +7,18 @@ imports heavy packages in its body, because `--help` loads every module here.
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from textwrap import dedent
 
 from rlm_memory.errors import InputError
 from rlm_memory.harness_bridges.cli.scope import SERVED
+
+# Searched in this order, so the commands that hosts run most often start soonest.
+_SUBJECTS = (
+    *("hosts", "repls", "reading", "writing", "sessions", "maintenance"),
+    *("erasing", "administration", "transfer", "projects", "models", "serving", "evals"),
+)
 
 Handler = Callable[[Namespace], int | None]
 AddOptions = Callable[[ArgumentParser], None]
@@ -28,6 +35,18 @@ class Command:
 def command(add_options: AddOptions = lambda parser: None) -> Callable[[Handler], Command]:
     """Declare a command. The function returns its exit status, or None for 0."""
     return lambda run: Command(run, add_options)
+
+
+def find_commands(wanted: str = "") -> list[Command]:
+    """The command of that name, loading no more modules than it takes; failing that, them all."""
+    found = []
+    for subject in _SUBJECTS:
+        for each in vars(import_module(f"{__package__}.{subject}")).values():
+            if isinstance(each, Command):
+                if each.name == wanted:
+                    return [each]
+                found.append(each)
+    return sorted(found, key=lambda each: each.name)
 
 
 _LIMIT = 64 * 2**20

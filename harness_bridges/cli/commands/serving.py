@@ -33,7 +33,7 @@ def serve_command(args: Namespace) -> None:
 
     for module in ("fastapi", "mcp", *_WEB_MODULES):
         require(module, "server")
-    from rlm_memory.harness_bridges.cli.served import run_served
+    from rlm_memory.harness_bridges.cli.commands.served import run_served
     from rlm_memory.harness_bridges.server.app import serve
     from rlm_memory.harness_bridges.web.app import server_routes
 

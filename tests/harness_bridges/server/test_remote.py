@@ -250,6 +250,7 @@ def test_credentials_and_what_the_user_held_back_never_leave_the_machine(laptop,
 
 @pytest.mark.parametrize("trouble", ["down", "deaf", "token"])
 def test_another_sessions_hook_catches_up_with_nothing_lost_or_doubled(laptop, line, ada, trouble):
+    laptop.fire("monday", "SessionStart")
     laptop.say("monday", "one")
     line.state, laptop.token = ("up", "mistyped") if trouble == "token" else (trouble, ada.token)
     for text in ("two", "three"):

@@ -9,12 +9,18 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from rlm_memory.errors import InputError, NotFoundError
-from rlm_memory.harness_bridges.cli.main import find_commands
-from rlm_memory.harness_bridges.cli.remote import READING, WRITING
+from rlm_memory.harness_bridges.cli.commands import find_commands
 from rlm_memory.harness_bridges.cli.scope import SERVED, Served
 
 if TYPE_CHECKING:
     from rlm_memory.harness_bridges.server.service import Visitor
+
+READING = ("context", "get", "log", "recall", "recap", "recover", "search", "sessions", "stats")
+WRITING = (
+    *("add", "checkpoint", "forget", "import", "observe", "projects"),
+    *("purge", "sleep", "undo", "update", "wake"),
+)
+"""With `READING`, all that a server runs for a client. None may touch a file or choose a model."""
 
 
 class _RaisingParser(ArgumentParser):
