@@ -12,14 +12,15 @@ from functools import partial
 from typing import Any, Literal
 
 from rlm_memory.budget import Usage
-from rlm_memory.errors import CancelledError, InputError, ModelError
+from rlm_memory.env.spending import Account, Hold, WorstCase
+from rlm_memory.errors import BudgetExceededError, CancelledError, InputError, ModelError
 from rlm_memory.models import Message, prompt_tokens
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.backends.base import TIMED_OUT, Attempt, AttemptError, Response
 from rlm_memory.subcalls.concurrency import POLL_SECONDS, Stop, in_background
-from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, required
+from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, Quote, required
 from rlm_memory.subcalls.ledger import Ledger, Reservation
-from rlm_memory.subcalls.storage import Cache, DiskCache, Saved, SpendLog, digest
+from rlm_memory.subcalls.storage import Cache, DiskCache, Saved, digest
 from rlm_memory.subcalls.text import clip
 from rlm_memory.subcalls.thinking import without_thinking
 from rlm_memory.subcalls.trace import Span, Trace
@@ -88,7 +89,7 @@ class Caller:
         self.unusable: dict[Endpoint, str] = {}
         """The models that no prompt would get a reply from, such as for a bad key, and why."""
         self._endpoints = endpoints
-        self._spend = SpendLog(settings)
+        self._account = Account(settings)
         self._made: dict[str, Future[ModelReply]] = {}
         self._given_more_room: set[Endpoint] = set()
         self._lock = threading.Lock()
@@ -136,6 +137,7 @@ class Caller:
         span: Span,
         usage: Usage,
         reservation: Reservation | None = None,
+        hold: Hold | None = None,
         *,
         unknown: bool = False,
     ) -> None:
@@ -143,7 +145,7 @@ class Caller:
         self.ledger.settle(reservation, parts, unknown=unknown)
         span.result["bill"] = {name: value for name, value in vars(usage).items() if value}
         if usage.calls:
-            self._spend.add(endpoint.name, usage)
+            self._account.settle(endpoint.name, usage, hold, unknown=unknown)
 
     def function_result(
         self, key: str, run: Callable[[], dict[str, Any]], stop: Stop
@@ -244,27 +246,58 @@ class Caller:
                     raise ModelError(self.unusable[endpoint])
                 quote = partial(endpoint.quote, counted, more_room=request.more_room)
                 reservation = self.ledger.reserve(quote, stop, closing=request.closing)
+                hold = self._hold(endpoint, quote(), reservation, stop)
                 span = stack.enter_context(self._span(request, position, noted))
-                response = self._request(request, stop, counted, reservation, span)
-                usage = endpoint.bill(counted, reservation.max_output, response)
+                response = self._request(request, stop, counted, reservation, hold, span)
+                usage = endpoint.bill(counted, (hold or reservation).max_output, response)
             endpoint.has_answered = True
-            self.charge(endpoint, span, usage, reservation)
+            self.charge(endpoint, span, usage, reservation, hold)
             redacted = self.endpoints.secrets.out_of_reply
             if response.refusal:
                 refusal = clip(redacted(response.refusal), _LONGEST_ERROR)
                 failure = AttemptError(f"it refused: {refusal}")
                 failure.status = 400
                 raise failure
+            if response.cut_off and hold and hold.refusal and not request.closing:
+                self.ledger.refused = hold.refusal.limit
+                raise hold.refusal
             if response.cut_off and reservation.capped_by and not request.closing:
                 raise self.ledger.refusal(reservation.capped_by)
             text = redacted(_reply_text(request, response))
             span.result |= {"reply": text, "cut_off": response.cut_off}
         return ModelReply(text, response.cut_off, usage.tokens, usage.cost)
 
+    def _hold(
+        self, endpoint: Endpoint, quote: Quote, reservation: Reservation, stop: Stop
+    ) -> Hold | None:
+        """Reserve the call under the user's daily limit too, or else give up its reservation."""
+        request = WorstCase(
+            endpoint.name,
+            quote.input_tokens,
+            quote.price.of(quote.input_tokens, 0),
+            quote.price.output,
+            min(quote.least_output, reservation.max_output),
+            reservation.max_output,
+            endpoint.settings.timeout,
+        )
+        try:
+            return self._account.hold(request, partial(self._check_running, stop))
+        except BaseException as error:
+            self.ledger.settle(reservation, Usage())
+            if isinstance(error, BudgetExceededError):
+                self.ledger.refused = error.limit
+            raise
+
     def _request(
-        self, request: ModelRequest, stop: Stop, counted: int, reservation: Reservation, span: Span
+        self,
+        request: ModelRequest,
+        stop: Stop,
+        counted: int,
+        reservation: Reservation,
+        hold: Hold | None,
+        span: Span,
     ) -> Response:
-        endpoint, cap = request.endpoint, reservation.max_output
+        endpoint, cap = request.endpoint, (hold or reservation).max_output
         attempt = Attempt(request.messages, cap, endpoint.settings.timeout, request.kind == "turn")
         try:
             return self._await_response(endpoint, attempt, stop)
@@ -272,7 +305,7 @@ class Caller:
             # An abandoned request may still be answered and billed.
             refused = isinstance(error, AttemptError) and error.status != TIMED_OUT
             usage = Usage(1) if refused else endpoint.bill(counted, cap, Response(""))
-            self.charge(endpoint, span, usage, reservation, unknown=not refused)
+            self.charge(endpoint, span, usage, reservation, hold, unknown=not refused)
             if isinstance(error, AttemptError):
                 redacted = self.endpoints.secrets.out_of_error(str(error))
                 error.args = (clip(redacted, _LONGEST_ERROR),)

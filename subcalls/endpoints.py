@@ -170,7 +170,8 @@ class Endpoints:
 
     def check_prices(self, *budgets: Budget) -> None:
         """Refuse a dollar limit that could not be kept, before anything is spent."""
-        if all(budget.max_cost is None for budget in budgets):
+        daily = self.calls.daily_max_cost is not None or self.calls.user_daily_max_cost
+        if not daily and all(budget.max_cost is None for budget in budgets):
             return
         for endpoint in self.all:
             if endpoint.price() is None:

@@ -1,4 +1,4 @@
-"""What model calls leave in the user's folder: cached replies, and a log of each bill."""
+"""What model calls leave in the user's folder: cached replies, and older bills."""
 
 import contextlib
 import hashlib
@@ -12,8 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from rlm_memory import clock, home
+from rlm_memory import home
 from rlm_memory.budget import Usage
+from rlm_memory.env import spending
 from rlm_memory.errors import StoreError
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.endpoints import Endpoint
@@ -145,25 +146,16 @@ def _expire(folder: Folder) -> None:
                 folder.remove(file.name)
 
 
-class SpendLog:
-    def __init__(self, settings: Settings) -> None:
-        self._folder = Folder(settings, _SPEND)
-
-    def add(self, model: str, usage: Usage) -> None:
-        now = clock.now()
-        record = {
-            "at": int(now.timestamp()),
-            "model": model,
-            "input": usage.input_tokens,
-            "output": usage.output_tokens,
-            "cost": usage.cost,
-            "estimated": usage.estimated,
-        }
-        self._folder.append(f"{now:%Y-%m}.jsonl", record)
-
-
 def total_spend(settings: Settings, since: datetime | None = None) -> Usage:
     """All that this user's calls have used, with `by_model`."""
+    by_model = spend_in_files(settings, since)
+    for model, used in spending.recorded(settings, since).items():
+        by_model[model] = by_model.get(model, Usage()) + used
+    return sum(by_model.values(), Usage(by_model=by_model))
+
+
+def spend_in_files(settings: Settings, since: datetime | None) -> dict[str, Usage]:
+    """By model, the bills from when the store had format 1, which kept them in the folder."""
     start = int(since.timestamp()) if since else 0
     by_model: dict[str, Usage] = {}
     for file in sorted((home.user_path(settings) / _SPEND).glob("*.jsonl")):
@@ -174,4 +166,4 @@ def total_spend(settings: Settings, since: datetime | None = None) -> Usage:
                         1, bill["input"], bill["output"], bill["cost"], 0, bill["estimated"]
                     )
                     by_model[bill["model"]] = by_model.get(bill["model"], Usage()) + one
-    return sum(by_model.values(), Usage(by_model=by_model))
+    return by_model

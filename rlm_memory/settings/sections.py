@@ -104,6 +104,13 @@ class CallSettings(Section):
     max_output_tokens: int = setting(8192, "Longest reply, reasoning included.", minimum=1)
     pack_tokens: int = setting(4000, "Tokens of rows that an operator puts in a call.", minimum=1)
     history_tokens: int = setting(24_000, "Size at which a loop compacts its history.", minimum=256)
+    daily_max_cost: float | None = setting(
+        None, "Dollars that each user may spend in a UTC day, on all machines together.", minimum=0
+    )
+    user_daily_max_cost: Mapping[str, float] = setting({}, "By user, in place of `daily_max_cost`.")
+    daily_max_tokens: int | None = setting(
+        None, "Tokens that each user may send and receive in a UTC day.", minimum=0
+    )
     cache: bool = setting(True, "Keep valid replies on disk and reuse them.")
     trajectories: bool = setting(True, "Log each question as JSON Lines.")
     repeat_requests: bool = setting(True, "Has no effect. Accepted so that older files still load.")
