@@ -129,7 +129,8 @@ def test_garbage_from_a_worker_ends_only_the_cell(start, store, value, code):
         "'purge', [], {}",
         "'_touch', [[]], {}",
         "'memory_get', [{'$': ['pickle', 'x']}], {}",
-        "'<memories>', [[-1, 'x', None]], {}",
+        "'<memories>', [[-1, 'x', None], 0], {}",
+        "'<memories>', [None, 'x'], {}",
         "'<keep>', [1, 2, 3, 4], {}",
     ],
 )
