@@ -23,7 +23,7 @@ def test_a_backup_taken_while_a_writer_runs_is_whole(home, tmp_path):
             store.backup(tmp_path / "copy" / "default.sqlite")
         finally:
             writer.kill()
-    with MemoryStore(tmp_path / "copy") as copy:
+    with MemoryStore(tmp_path / "copy", settings={"database": None}) as copy:
         assert (missing(copy, words), problems(copy)) == ([], [])
 
 

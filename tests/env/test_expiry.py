@@ -120,7 +120,7 @@ def test_an_unclear_expiry_is_refused(store, bad):
 def test_an_expiry_survives_export_and_import(store, clock, tmp_path, name):
     gate = store.add("Gate 12", expires_at="2d")
     store.export(tmp_path / name)
-    with MemoryStore(tmp_path / "other", clock=clock) as other:
+    with MemoryStore(tmp_path / "other", clock=clock, settings={"database": None}) as other:
         other.import_paths(tmp_path / name)
         assert other.recall()[0].expires_at == gate.expires_at
 

@@ -102,7 +102,7 @@ def test_a_correction_survives_export_and_import(store, learnt, tmp_path):
     turn, fact = learnt
     update(store, fact)
     store.export(tmp_path / "all.jsonl")
-    with MemoryStore(tmp_path / "other") as other:
+    with MemoryStore(tmp_path / "other", settings={"database": None}) as other:
         other.import_paths(tmp_path / "all.jsonl")
         assert marks(other, turn) == (f"corrected by {fact.id}",)
 

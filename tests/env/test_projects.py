@@ -155,7 +155,7 @@ def test_an_export_carries_a_project_to_its_clone_on_another_machine(
     repository, store, knows, tmp_path
 ):
     first = repository("shop", "https://example.com/shop")
-    with MemoryStore(tmp_path / "laptop", user="ada") as laptop:
+    with MemoryStore(tmp_path / "laptop", user="ada", settings={"database": None}) as laptop:
         laptop.add(FACT, project=enter(laptop, first))
         laptop.export(tmp_path / "all.jsonl")
     shutil.rmtree(first)

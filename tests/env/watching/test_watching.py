@@ -133,7 +133,7 @@ STATES = st.dictionaries(st.sampled_from("abc"), st.lists(st.sampled_from("wxyz"
 @given(st.lists(STATES, max_size=6))
 def test_the_memories_are_always_what_the_files_say(tmp_path_factory, states):
     root = tmp_path_factory.mktemp("watched")
-    with MemoryStore(root / "home") as store:
+    with MemoryStore(root / "home", agent=root.name) as store:
         watch(store, root)
         for files in states:
             for path in root.glob("*.txt"):
