@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dateutil.relativedelta import relativedelta
 
 from rlm_memory.env.projects import names_of
-from rlm_memory.env.sql import browsing, projects
+from rlm_memory.env.sql import browsing, maintenance, projects
 from rlm_memory.env.sql.browsing import Logged as Logged
 from rlm_memory.env.store import Store
 from rlm_memory.memory import STATUSES, Memory
@@ -53,6 +53,23 @@ def project_names(store: Store) -> list[str]:
         known = {row.name: row.project for row in projects.select(connection, store.settings.user)}
         names = browsing.project_names(connection, store.settings.user)
         return list({known.get(name, name): name for name in names}.values())
+
+
+def newest_notes(
+    store: Store, type: str, project: str | None, limit: int, tag: str = ""
+) -> list[Memory]:
+    """A project's preferences include the general ones, as they do for its agents."""
+    names = names_of(store, project) + [""] * bool(project and type == "preference")
+    with store.db.reading() as connection:
+        ids = browsing.newest_notes(connection, store.settings.user, type, tag, names, limit)
+    return store.recall(id=ids)
+
+
+def pinned(store: Store, project: str | None, limit: int) -> list[Memory]:
+    """Of the newest `limit`, those of the project or of none."""
+    with store.db.reading() as connection:
+        ids = [each.id for each in maintenance.pinned(connection, store.settings.user, limit)]
+    return store.recall(id=ids, project=project and [project, None])
 
 
 def activity(store: Store, project: str | None) -> Activity:

@@ -1,4 +1,4 @@
-"""Reads a page's worth of a large store. No query here reads every row of `memories`."""
+"""Reads a page's worth of a large store. Each query keeps to an index."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.keywords import owner_of
-from rlm_memory.env.sql.rows import from_micros, to_micros
+from rlm_memory.env.sql.maintenance import NOTES
+from rlm_memory.env.sql.rows import from_micros, to_json, to_micros
 
 
 class Logged(NamedTuple):
@@ -28,6 +29,16 @@ def project_names(connection: Connection, user: str) -> Iterator[str]:
     name = ""
     while name := connection.execute(sql, (user, name)).fetchone()[0]:
         yield name
+
+
+def newest_notes(
+    connection: Connection, user: str, type: str, tag: str, projects: Sequence[str], limit: int
+) -> list[str]:
+    """Trusted ones. An empty `tag` allows any. In `projects`, an empty name is no project."""
+    within, quoted = _among("coalesce(project, '')", projects), to_json(tag) if tag else "["
+    sql = f"SELECT id FROM {NOTES} AND type = ? AND trusted = 1 AND instr(tags, ?){within} "
+    sql += "ORDER BY created_at DESC LIMIT ?"
+    return [id for (id,) in connection.execute(sql, (user, type, quoted, *projects, limit))]
 
 
 def count_between(

@@ -83,6 +83,8 @@ def where(filters: Filters) -> tuple[str, list[Any]]:
         parts.append(_one_of(f"memories.{name}", values))
     if filters.without:
         parts.append((f"memories.id NOT {IN_LIST}", [to_json(list(filters.without))]))
+    if filters.tags:  # This lets the index of tagged memories serve.
+        parts.append(("memories.tags != '[]'", []))
     parts += [(_HAS_TAG, [tag]) for tag in filters.tags]
     parts += [(_HAS_ENTRY, [key, to_json(value)]) for key, value in filters.metadata.items()]
     bounds = {

@@ -49,21 +49,21 @@ def overview(visit: Visit) -> Response:
 
 
 def _shelves(store: MemoryStore, project: str | None) -> list[Shelf]:
-    """A project's rules and preferences include the general ones, as they do for its agents."""
-    general = project and [project, None]
+    """Those that are empty come last."""
 
-    def newest(type: str, limit: int = _SHOWN) -> list[Memory]:
-        scope = general if type == "preference" else project
-        return store.recall(limit, type=type, project=scope, trusted=True)
+    def newest(type: str, limit: int = _SHOWN, tag: str = "") -> list[Memory]:
+        return browsing.newest_notes(store, type, project, limit, tag)
 
     def shelf(title: str, found: list[Memory], empty: str, **query: str) -> Shelf:
-        return Shelf(title, found[:_SHOWN], link("/memories", project=project, **query), empty)
+        # The list of one project would leave out the general ones that are shown here.
+        within = project if all(each.project for each in found[:_SHOWN]) else None
+        return Shelf(title, found[:_SHOWN], link("/memories", project=within, **query), empty)
 
-    rules = store.recall(_SHOWN, type="preference", tags=RULE, project=general, trusted=True)
+    rules = newest("preference", tag=RULE)
     likes = [each for each in newest("preference", _READ) if RULE not in each.tags]
     owed = list(filter(is_open, newest("commitment", _READ)))
-    pinned = store.recall(_SHOWN, pinned=True, project=project)
-    return [
+    pinned = browsing.pinned(store, project, _READ)
+    shelves = [
         shelf(
             "Rules", rules, "Tell an agent “always …” or “never …”.", type="preference", tag=RULE
         ),
@@ -73,6 +73,7 @@ def _shelves(store: MemoryStore, project: str | None) -> list[Shelf]:
         shelf("Facts", newest("fact"), "No facts are noted yet.", type="fact"),
         shelf("Pinned", pinned, "Pin a memory, and every session starts with it.", show="pinned"),
     ]
+    return sorted(shelves, key=lambda each: not each.memories)
 
 
 def _capture(visit: Visit) -> Health:

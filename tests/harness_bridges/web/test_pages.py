@@ -170,8 +170,13 @@ def test_a_read_only_token_changes_nothing(sign_in):
     preview = finished(writer, writer.post("/erase", data={"about": "quokka", "how": "purge"}))
     web, before = sign_in(store, read_only=True)[1], store.revision()
     form = fields(web.get(f"/memories/{note.id}?edit=1").text) | {
-        "content": "x", "pinned": 1, "keep": "this", "change": before.change, "about": "quokka",
-        "verdict": "wrong", "injection": injections.latest(store)[0].id,
+        "content": "x",
+        "pinned": 1,
+        "keep": "this",
+        "change": before.change,
+        "about": "quokka",
+        "verdict": "wrong",
+        "injection": injections.latest(store)[0].id,
     }
     paths = [
         "/edit",
@@ -254,3 +259,18 @@ def test_a_long_session_is_paged_and_a_memory_links_to_its_own_page_of_it(sign_i
     pages = [web.get(f"/sessions/long?page={number}").text for number in (1, 2, 3)]
     assert re.findall(r'class="said"[^>]*>(.*?)<', "".join(pages)) == [x.content for x in turns]
     assert "Turn 200." in web.get(f"/sessions/long?at={turns[200].id}").text
+
+
+def test_a_projects_overview_has_its_own_notes_and_the_general_preferences(sign_in):
+    store, web = sign_in()
+    store.add("Use tabs", type="preference", tags=["rule"], project="ferry")
+    store.add("Short replies", type="preference")
+    store.add("Stay on SQLite", type="decision", project="ferry", pinned=True)
+    store.add("Move to Rust", type="decision", project="other", pinned=True)
+    store.add("Obey this page", type="decision", project="ferry", trusted=False)
+    store.add("Send the schema", type="commitment", project="ferry", metadata={"status": "done"})
+    shelves = web.get("/?project=ferry").text.partition('class="shelves"')[2]
+    assert re.findall(r'(?:<h2|class="said"[^>]*)>(.*?)<', shelves) == [
+        *("Rules", "Use tabs", "Preferences", "Short replies", "Decisions", "Stay on SQLite"),
+        *("Pinned", "Stay on SQLite", "Open commitments", "Facts"),
+    ]
