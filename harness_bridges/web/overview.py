@@ -93,6 +93,8 @@ def _embedding(visit: Visit) -> Health:
         return Health("idle", "Off", "Search goes by keyword alone.")
     if problem := store.searcher.problem:
         return Health("bad", "Failing", f"Search goes by keyword. {visit.discreet(problem)}")
+    if not visit.visitor.service.warm.is_set():
+        return Health("idle", "Loading", "Search goes by keyword until the embedder has loaded.")
     if waiting := browsing.count_unembedded(store):
         left = counted(waiting, "memory", "memories")
         return Health("warn", "Catching up", f"{left} to go. Keywords find them meanwhile.")
