@@ -19,7 +19,12 @@ from rlm_memory.evals import corpus
 from rlm_memory.evals.figures import Figure, MeasuredCommand, measure_command
 
 _FLAT, _LINEAR = 2, 12
-_SETTINGS = ("search.semantic=false", "repl.restricted_python=false", "repl.timeout=600")
+_SETTINGS = (
+    "search.semantic=false",
+    "repl.restricted_python=false",
+    "repl.timeout=600",
+    "repl.max_writes=1000000",
+)
 _TEXT = "f'Parcel {n} went to depot {n % 7}'"
 # The worker is no child of the command, so it has to report its own costs.
 _OWN_COSTS = "import resource\nFINAL(list(resource.getrusage(resource.RUSAGE_SELF)[:3]))"
@@ -145,7 +150,7 @@ class _Trial:
         for n, text in enumerate(corpus.texts(self._size // 50)):
             (notes / f"{n}.md").write_text(text, "utf-8")
         yield _Cost("watch", _LINEAR, self._command("watch", str(notes), home="watched"))
-        code = f"for n in range({self._size // 3}): memory_store({_TEXT})"
+        code = f"for n in range({self._size // 5}): memory_store({_TEXT})"
         yield self._cell("a cell that writes", code, "written")
         for place, (name, read) in enumerate(_READS_BETWEEN.items()):
             code = f"for n in range({self._size // 50}): id = memory_store({_TEXT}); {read}"
