@@ -124,7 +124,8 @@ def test_ask_works_on_a_folder_with_no_store_and_replays(serve, scripted, cli, t
         "ask", "-", "--then", "And twice?", "--context", tmp_path / "notes", "--json", stdin="How?"
     )
     assert [json.loads(line)["value"] for line in ran.out.splitlines()] == [2, 4]
-    assert not list(home.glob("*.sqlite"))
+    heads = [read_trajectory(path).root.data for path in home.rglob("trajectories/*.jsonl")]
+    assert [head["has_store"] for head in heads] == [False] * 3
 
 
 def test_ask_draws_a_tree_on_a_terminal(serve, scripted, cli, monkeypatch):
