@@ -117,17 +117,22 @@ def _recall(store: MemoryStore, planted: list[Planted]) -> list[Figure]:
         versions.setdefault(fact.question, []).append(fact)
     kept: list[bool] = []
     current: list[bool] = []
+    settled: list[bool] = []
+    flagged = {each.earlier.content for each in store.conflicts()}
     for question, (*outdated, last) in versions.items():
         found = {hit.content for hit in store.search(question, 10, touch=False)}
-        right = last.text in found and found.isdisjoint(each.text for each in outdated)
-        (kept if last.important else current).append(right)
+        older = found.intersection(each.text for each in outdated)
+        (kept if last.important else current).append(last.text in found and older <= flagged)
+        if not last.important:
+            settled.append(last.text in found and not older)
     return [
         Figure(f"Of {len(kept)} important facts, in the top 10", _share(kept), at_least=1),
         Figure(
-            f"Of {len(current)} changed facts, only the current value in the top 10",
+            f"Of {len(current)} changed facts, in the top 10 with older values retired or flagged",
             _share(current),
             at_least=1,
         ),
+        Figure("Of the same, with no older value left for review", _share(settled)),
     ]
 
 

@@ -18,6 +18,7 @@ from rlm_memory.evals import corpus
 from rlm_memory.evals.figures import Figure, percentile
 
 _TARGET_MB = 300
+_SPARE_THREAD_SECONDS = 12  # LanceDB starts spare threads for a burst, and keeps each for ten.
 
 
 class _Held(NamedTuple):
@@ -62,7 +63,9 @@ def _work(count: int, each: int, *, apart: bool) -> tuple[_Held, _Held, list[flo
         store.sync()  # Moves the vectors to LanceDB, from which everyone then reads their own.
         for user, query in zip(handles, queries, strict=True):
             _searched(user, query)
-        return first or _held(), _held(), times
+        busy = _held()
+        time.sleep(_SPARE_THREAD_SECONDS)
+        return first or busy, busy._replace(threads=_held().threads), times
 
 
 def _searched(user: MemoryStore, query: str) -> float:

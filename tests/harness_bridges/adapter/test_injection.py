@@ -142,7 +142,7 @@ def test_a_bridge_left_open_stops_once_its_store_is_closed(home):
 @pytest.mark.slow
 def test_the_first_prompt_of_a_new_bridge_is_answered_by_meaning(semantic_store, monkeypatch):
     monkeypatch.setattr("rlm_memory.harness_bridges.adapter.bridge._WARMING_SECONDS", 300)
-    semantic_store.add("I am allergic to peanuts")
+    semantic_store.add("I am allergic to peanuts", importance=0.1)  # Too low to be shown unasked.
     semantic_store.sync()
     prompt = "Do I have any nut allergies?"
     with rlm_memory.MemoryStore(settings=semantic_store.settings) as store:
