@@ -6,16 +6,18 @@ What a process that died was holding stays spent for the day, since the call may
 
 import math
 import os
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rlm_memory import clock
 from rlm_memory.budget import Usage
 from rlm_memory.env.sql import users
-from rlm_memory.env.sql.database import BusyError, Connection
+from rlm_memory.env.sql.database import BusyError, Connection, Database
 from rlm_memory.env.sql.opening import borrowed
 from rlm_memory.env.sql.users import Amount, BillKey
 from rlm_memory.errors import BudgetExceededError, StoreError
@@ -58,6 +60,10 @@ class Account:
         cost = calls.user_daily_max_cost.get(self._user, calls.daily_max_cost)
         limits = (calls.daily_max_tokens, cost)
         self._limit = Amount(*(math.inf if each is None else each for each in limits))
+        self._db: Database | None = None
+        self._one_at_a_time = threading.Lock()
+        self._kept = ExitStack()
+        weakref.finalize(self, self._kept.close)
 
     def hold(self, request: WorstCase, check: Callable[[], None]) -> Hold | None:
         """None if there is no limit. It waits while calls in flight may leave more room.
@@ -105,11 +111,12 @@ class Account:
 
     @contextmanager
     def _writing(self, *, casual: bool = False) -> Iterator[Connection]:
-        with (
-            borrowed(self._settings) as db,
-            db.writing(casual=casual, user=self._user) as connection,
-        ):
-            yield connection
+        """A batch's calls share one open database, and queue here rather than poll its lock."""
+        with self._one_at_a_time:
+            if self._db is None or self._db.closed:
+                self._db = self._kept.enter_context(borrowed(self._settings))
+            with self._db.writing(casual=casual, user=self._user) as connection:
+                yield connection
 
     def _affordable(self, request: WorstCase, used: Amount) -> tuple[float, str]:
         """The longest reply that is within the limits, and the one that decides it."""
