@@ -17,7 +17,7 @@ from rlm_memory.errors import BudgetExceededError, CancelledError, InputError, M
 from rlm_memory.models import Message, prompt_tokens
 from rlm_memory.settings import Settings
 from rlm_memory.subcalls.backends.base import TIMED_OUT, Attempt, AttemptError, Response
-from rlm_memory.subcalls.concurrency import POLL_SECONDS, Stop, in_background
+from rlm_memory.subcalls.concurrency import POLL_SECONDS, Stop, Watcher, in_background
 from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, Quote, required
 from rlm_memory.subcalls.ledger import Ledger, Reservation
 from rlm_memory.subcalls.storage import Cache, DiskCache, Saved, digest
@@ -93,6 +93,7 @@ class Caller:
         self._made: dict[str, Future[ModelReply]] = {}
         self._given_more_room: set[Endpoint] = set()
         self._lock = threading.Lock()
+        self._watcher = Watcher()
 
     @property
     def endpoints(self) -> Endpoints:
@@ -108,8 +109,7 @@ class Caller:
                 first = self._made.setdefault(key, mine)
             if first is mine:
                 return self._cached_or_fresh(request, key, position, mine)
-            while not wait([first], POLL_SECONDS).done:
-                position.stop.check()
+            self._watcher.wait(first, position.stop.check)
             # If the identical call was cancelled with its cell, this one takes over.
             if not isinstance(first.exception(), CancelledError):
                 reply = first.result()
@@ -153,8 +153,7 @@ class Caller:
         """The result of a user's function, within the budget's time. A replay looks up `key`."""
         self._check_running(stop)
         outcome = in_background(run)
-        while not wait([outcome], POLL_SECONDS).done:
-            self._check_running(stop)
+        self._watcher.wait(outcome, partial(self._check_running, stop))
         return outcome.result()
 
     def _cached_or_fresh(
@@ -325,12 +324,15 @@ class Caller:
         """The request has a thread of its own, so that the wait can end although it does not."""
         outcome = in_background(partial(endpoint.backend.send, attempt))
         deadline = time.monotonic() + attempt.timeout
+
+        def check() -> None:
+            self._check_running(stop)
+            if time.monotonic() > deadline:
+                message = f"no reply in {attempt.timeout:g} s (calls.timeout)"
+                raise AttemptError(message, status=TIMED_OUT)
+
         try:
-            while not wait([outcome], POLL_SECONDS).done:
-                self._check_running(stop)
-                if time.monotonic() > deadline:
-                    message = f"no reply in {attempt.timeout:g} s (calls.timeout)"
-                    raise AttemptError(message, status=TIMED_OUT)
+            self._watcher.wait(outcome, check)
         finally:
             if not outcome.done():
                 attempt.abandoned.set()

@@ -7,10 +7,12 @@ a request that hangs.
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rlm_memory.errors import CancelledError, RLMMemoryError
 
@@ -18,6 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.125
+_LONGEST_GAP = 0.02
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,72 @@ class Stop:
         while (left := until - time.monotonic()) > 0:
             self.check()
             time.sleep(min(left, POLL_SECONDS))
+
+
+class Watcher:
+    """Waits for futures. One thread polls for all who wait, as waking each of them is costly."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._checks: dict[threading.Event, Callable[[], None]] = {}
+        self._polling = False
+
+    def wait(self, outcome: Future[Any], check: Callable[[], None]) -> None:
+        """Until `outcome` is done, or `check` raises."""
+        woken = threading.Event()
+        outcome.add_done_callback(lambda _: woken.set())
+        with self._lock:
+            self._checks[woken] = check
+            if not self._polling:
+                start_thread(self._poll)
+                self._polling = True
+        try:
+            while not outcome.done():
+                woken.wait()
+                woken.clear()
+                if not outcome.done():
+                    check()
+        finally:
+            with self._lock:
+                del self._checks[woken]
+
+    def _poll(self) -> None:
+        while True:
+            time.sleep(POLL_SECONDS)
+            with self._lock:
+                if not (checks := dict(self._checks)):
+                    self._polling = False
+                    return
+            for woken, check in checks.items():
+                try:
+                    check()
+                except Exception:  # noqa: BLE001 - the thread that waits checks again, and raises.
+                    woken.set()
+
+
+class Stagger:
+    """Starts requests as far apart as the CPU time that one takes.
+
+    Python runs one thread at a time. Requests that start together also end together, and so wait
+    for one another's CPU time in every round. Spaced out, they wait for it only once.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next = 0.0
+        self._costs: deque[float] = deque(maxlen=9)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._lock:
+            now, costs = time.monotonic(), sorted(self._costs) or [_LONGEST_GAP / 2]
+            start = max(now, self._next)
+            self._next = start + min(costs[len(costs) // 2], _LONGEST_GAP)
+        time.sleep(start - now)
+        began = time.thread_time()
+        yield
+        with self._lock:
+            self._costs.append(time.thread_time() - began)
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:

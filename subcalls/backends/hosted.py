@@ -25,6 +25,7 @@ from rlm_memory.subcalls.backends.base import (
 )
 from rlm_memory.subcalls.backends.ollama import OllamaWindow
 from rlm_memory.subcalls.backends.price_list import Entry, find_entry, read_entry
+from rlm_memory.subcalls.concurrency import Stagger
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,6 +38,7 @@ _OLLAMA = ("ollama/", "ollama_chat/")
 _EMBEDDING_BATCH = 96  # The lowest limit among the large providers.
 _QUERY_SECONDS, _BATCH_SECONDS = 10, 120
 _importing = threading.Lock()
+_stagger = Stagger()
 
 
 @cache
@@ -87,16 +89,19 @@ class HostedBackend:
                 mark = {"cache_control": {"type": "ephemeral"}}
                 message["content"] = [{"type": "text", "text": message["content"], **mark}]
         options = self._options_for(attempt)
-        try:
-            reply = litellm.completion(
-                model=self.name,
-                messages=messages,
-                max_tokens=attempt.max_tokens,
-                timeout=attempt.timeout,
-                **options,
-            )
-        except Exception as error:  # noqa: BLE001 - litellm lets its providers' own errors through.
-            raise self._failure(error) from None
+        with _stagger.turn():
+            if attempt.abandoned.is_set():
+                raise AttemptError("it was given up before it was sent")
+            try:
+                reply = litellm.completion(
+                    model=self.name,
+                    messages=messages,
+                    max_tokens=attempt.max_tokens,
+                    timeout=attempt.timeout,
+                    **options,
+                )
+            except Exception as error:  # noqa: BLE001 - litellm lets providers' own errors through.
+                raise self._failure(error) from None
         uses_responses = "/responses/" in self.name or self._entry.get("mode") == "responses"
         return _read_completion(reply, uses_responses=uses_responses)
 
