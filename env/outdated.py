@@ -16,7 +16,6 @@ from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY, Hit, Memory
 
 Row = TypeVar("Row", bound=Memory)
 
-_PASSAGE = 1000
 
 
 class Correction(NamedTuple):
@@ -88,11 +87,7 @@ def corrections_first(
 
 def _in_place_of(turn: Hit, note: Memory) -> Hit:
     """A correction answers whatever the turn would have, even with none of the query's words."""
-    hit = (
-        note
-        if isinstance(note, Hit)
-        else Hit(**vars(note), score=0, passage=note.content[:_PASSAGE])
-    )
+    hit = note if isinstance(note, Hit) else Hit(**vars(note), score=0)
     gain = {"correction": turn.score - hit.score} if turn.explanation else {}
     return replace(
         hit,

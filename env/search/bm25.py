@@ -36,8 +36,14 @@ class _Term:
             return []
         return self.postings[start : bisect_right(self.postings, self.postings[start], start)]
 
+    def of(self, ns: Collection[int]) -> Iterable[int]:
+        """Its postings in these memories: looked up if those are few, or else sifted."""
+        if len(ns) * _LOOKUP < len(self.postings):
+            return chain.from_iterable(map(self.within, ns))
+        return [posting for posting in self.postings if posting >> LENGTH_BITS in ns]
+
     def among(self, known: Collection[int]) -> Iterable[int]:
-        """Its postings that are `known`: looked up if those are few, or else sifted."""
+        """The same for postings that are `known`, which are quicker to sift."""
         if len(known) * _LOOKUP < len(self.postings):
             return chain.from_iterable(self.within(each >> LENGTH_BITS) for each in known)
         return filter(known.__contains__, self.postings)
@@ -67,7 +73,7 @@ class KeywordSearch:
             if len(scores) + term.holders > _ENOUGH and len(scores) > count * _SURPLUS:
                 postings = term.among(scores)
             elif allowed is not None:
-                postings = [posting for posting in postings if posting >> LENGTH_BITS in allowed]
+                postings = term.of(allowed)
             self._add(term, postings, scores)
         least = nlargest(count, scores.values())[-1] if len(scores) > count else 0
         best = sorted([(score, posting) for posting, score in scores.items() if score >= least])
@@ -75,7 +81,7 @@ class KeywordSearch:
 
     def gains(self, ns: Collection[int]) -> list[dict[int, float]]:
         """For each term, what it adds to the score of each of `ns` that holds it."""
-        found = (self._add(term, chain(*map(term.within, ns)), {}) for term in self._terms)
+        found = (self._add(term, term.of(ns), {}) for term in self._terms)
         return [{posting >> LENGTH_BITS: gain for posting, gain in each.items()} for each in found]
 
     def coverage(self, n: int) -> float:

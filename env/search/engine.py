@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rlm_memory.clock import Clock
@@ -84,10 +85,13 @@ class Searcher:
             )
         if hits is None:
             hits = rank(None)
-        hits = reranker.rerank(parsed.text, hits) if reranker else hits
+        if reranker:
+            hits = reranker.rerank(parsed.text, _with_passages(hits, parsed))
         with self._db.reading() as connection:
             hits = corrections_first(connection, filters, hits, top_k)
-        return updates.marked(hits[:top_k], hits, parsed.terms) if cut else hits
+        if not cut:
+            return hits
+        return _with_passages(updates.marked(hits[:top_k], hits, parsed.terms), parsed)
 
     def vectors(self, ids: Iterable[str]) -> "dict[str, Vectors]":
         """A unit vector for each of `ids` that is current. Raises `EmbedderError`."""
@@ -157,10 +161,17 @@ class Searcher:
                 explanation={k: part[n] for k, part in parts.items() if explain and part.get(n)},
                 relevance=_relevance(pool, n, gatherer.keywords.coverage(n)),
                 similarity=pool.cosines.get(n),
-                passage=chunks.best_passage(rows[n]["content"], query),
             )
             for n in best
         ]
+
+
+def _with_passages(hits: list[Hit], query: Query) -> list[Hit]:
+    """Finding a long text's passage is slow, so it waits until the hits are chosen."""
+    return [
+        hit if hit.passage else replace(hit, passage=chunks.best_passage(hit.content, query))
+        for hit in hits
+    ]
 
 
 def _relevance(pool: Candidates, n: int, coverage: float) -> float:

@@ -52,10 +52,11 @@ class _Statement(NamedTuple):
 
 def marked(hits: Sequence[Hit], found: Sequence[Hit], terms: Sequence[str]) -> list[Hit]:
     """`hits`, each pointing to the later turn among `found` that changes what it says."""
-    said = [(hit, list(_statements(hit))) for hit in found[: 2 * _MARKED] if _is_a_persons(hit)]
     asked, marks = frozenset(filter(str.isalpha, terms)) - _STOPS - FRAMING, {}
+    persons = filter(_is_a_persons, found[: 2 * _MARKED])
+    said = [(hit, each) for hit in persons if (each := list(_statements(hit, asked)))]
     best = {hit.id for hit in hits[:_MARKED]}
-    for hit, old in ((hit, old) for hit, old in said if old and hit.id in best):
+    for hit, old in ((hit, old) for hit, old in said if hit.id in best):
         later = [
             (change[0], other.created_at, other.seq or 0, f"maybe {change[1]} by {other.id}")
             for other, new in said
@@ -77,9 +78,15 @@ def _follows(later: Hit, earlier: Hit) -> bool:
     return same and later.created_at > earlier.created_at
 
 
-def _statements(hit: Hit) -> Iterator[_Statement]:
+def _statements(hit: Hit, asked: frozenset[str]) -> Iterator[_Statement]:
     for written in _CLAUSES.split(_CODE.sub("\n", hit.content[:_READ])):
         clause = written.lower().replace("’", "'")
+        if (place := _PLACE.search(clause)) and written[place.end() :][:1].isupper():
+            kind = "home" if place["home"] else "employer"
+            yield _Statement(kind, re.split(r"\W", clause[place.end() :])[0], frozenset())
+        # One more of the query's words may be a unit that is joined to its number.
+        if len(asked.intersection(spell(clause).split())) + 1 < _needed(asked):
+            continue
         for value in _VALUE.finditer(clause):
             unit = spell(value["unit"] or "") or value["unit"]
             if unit in _STOPS:
@@ -89,9 +96,6 @@ def _statements(hit: Hit) -> Iterator[_Statement]:
             number = value[0].removesuffix(value["unit"] or "")
             plain = re.sub(r",? \d{4}$|(?<=\d)(?:st|nd|rd|th)\b|[, -]", "", number)
             yield _Statement(unit or str(value.lastgroup), plain, _subject(around))
-        if (place := _PLACE.search(clause)) and written[place.end() :][:1].isupper():
-            kind = "home" if place["home"] else "employer"
-            yield _Statement(kind, re.split(r"\W", clause[place.end() :])[0], frozenset())
         if _SELF.search(clause) and not clause.endswith("?"):
             denial = _DENIAL.search(clause)
             about = " ".join(clause[denial.end() :].split()[:_REACH]) if denial else clause
@@ -120,13 +124,17 @@ def _change(
     return None
 
 
+def _needed(asked: frozenset[str]) -> float:
+    return min(len(asked), max(2, len(asked) * _ON_TOPIC))
+
+
 def _tie(one: _Statement, other: _Statement, asked: frozenset[str]) -> int:
     """The words of the query that both hold, or 0 if they may well speak of different things."""
     if one.kind in ("home", "employer"):
         return 1
     shared = one.subject & other.subject
     on_topic = len(shared & asked)
-    if on_topic < min(len(asked), max(2, len(asked) * _ON_TOPIC)):
+    if on_topic < _needed(asked):
         return 0
     if one.kind != "fact" and on_topic < len(one.subject & asked) * _AS_PRECISE:
         return 0  # The app's memory use does not update the cache's memory use.
