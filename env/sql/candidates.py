@@ -18,7 +18,7 @@ _LISTED = either(
 )
 _AS_JSON = either("json_group_array(n)", "coalesce(json_agg(n)::text, '[]')")
 _FEATURES = """n, session_id, seq, speaker, lower(coalesce(role, speaker)), created_at / 1e6,
-    tier, length(content), substr(content, 1, 300)"""
+    tier, length(substr(content, 1, 50000)), substr(content, 1, 300)"""
 
 
 class Features(NamedTuple):
@@ -33,6 +33,7 @@ class Features(NamedTuple):
     """When it happened, in seconds since 1970."""
     tier: str
     length: int
+    """In characters, counted only as far as it makes a difference."""
     opening: str
 
 
