@@ -1,4 +1,4 @@
-"""The background service that every long-lived process runs: warm search and idle maintenance."""
+"""The background service that every long-lived process runs: warm caches and idle maintenance."""
 
 import atexit
 import threading
@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from rlm_memory import MemoryStore
 from rlm_memory.env.capturing import warm_search
+from rlm_memory.env.snapshot import cache
 from rlm_memory.errors import EmbedderError, StoreError
 from rlm_memory.harness_bridges import failures
+from rlm_memory.memory import Revision
 from rlm_memory.tokens import encoding
 
 _TICK_SECONDS = 5.0
@@ -28,7 +30,8 @@ class BackgroundService:
 
     `idle_seconds` says how long the process has had nothing to do. With `maintain`, the service
     maintains the store once that, and the time since the last write, reach `bridges.idle_seconds`.
-    With `preload` it loads the embedder at once, and sets `warm` when searches are quick.
+    With `preload` it loads the embedder at once, and sets `warm` when searches are quick; and
+    it brings the snapshot of `memories` up to date then, and whenever the store has become quiet.
     `on_tick` is called every few seconds.
     """
 
@@ -48,6 +51,7 @@ class BackgroundService:
         self._maintain, self._preload = maintain, preload
         self._on_tick = on_tick
         self._visitors: dict[str, _Visitor] = {}
+        self._refreshed: Revision | None = None
         self._closed = threading.Event()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="rlm-memory-background", daemon=True)
@@ -74,6 +78,7 @@ class BackgroundService:
     def _run(self) -> None:
         with self._reporting("warming up"):
             self._warm_up()
+        self._refresh_snapshot()
         seen, changed_at = None, time.monotonic()
         while not self._closed.wait(min(_TICK_SECONDS, self._quiet_seconds / 2)):
             try:
@@ -91,9 +96,18 @@ class BackgroundService:
                     self.maintaining = True
                     self._store.maintain_if_due(self._closed)
             self.maintaining = False
+            if quiet >= self._quiet_seconds:
+                self._refresh_snapshot()
             with self._reporting("closing idle REPLs"):
                 self._on_tick()
             self._maintain_visitors()
+
+    def _refresh_snapshot(self) -> None:
+        if self._preload and not self._closed.is_set():
+            with suppress(StoreError):  # The next cell meets the same error, and reports it.
+                if (revision := self._store.revision()) != self._refreshed:
+                    cache.refresh(self._store)
+                    self._refreshed = revision
 
     def _maintain_visitors(self) -> None:
         """A user is kept in mind until a pass has run, which may not be due at the first try."""

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 
 from rlm_memory.memory import FIELDS
@@ -76,7 +76,10 @@ def names(
     hidden: tuple[str, ...] = () if store else ("memories", "sessions", "actions", *READING)
     hidden += _GROUPS["Writing"] if read_only or not store else ()
     own = [name for name in _own_names() if name.name not in hidden]
-    given = [getattr(each, "entry", None) or _declared(each, "Sub-calls") for each in functions]
+    given = [
+        getattr(each, "entry", None) or _declared(inspect.unwrap(each), "Sub-calls")
+        for each in functions
+    ]
     last = next(place for place, name in enumerate(own) if name.group == "Results")
     return [*own[:last], *given, *own[last:]]
 
@@ -100,5 +103,6 @@ def _own_names() -> tuple[Name, ...]:
     return tuple(entry(name, group) for group, members in _GROUPS.items() for name in members)
 
 
+@lru_cache(maxsize=128)
 def _declared(function: HostFunction, group: str) -> Name:
     return Name(function.__name__, signature_of(function), inspect.getdoc(function) or "", group)

@@ -74,6 +74,11 @@ def update_for(store: "Store", position: Position | None) -> tuple[Update, int |
     return update._replace(restart=True), descriptor
 
 
+def refresh(store: "Store") -> None:
+    """Rewrite the file now, if the next replica would have to wait for that."""
+    _close(update_for(store.own, None)[1])
+
+
 def _changes_after(store: "Store", position: Position) -> Update:
     user, now, lifecycle = store.settings.user, store.clock(), store.settings.lifecycle
     with store.db.reading() as connection:

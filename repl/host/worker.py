@@ -70,19 +70,17 @@ class Worker:
     def enter_jail(self) -> None:
         """Returns once the worker is jailed and has passed its probe. Raises `SandboxError`."""
         with self._starting(), probe.canaries() as canaries:
-            self.send({"canaries": canaries, "memory": self._settings.repl.memory_mb << 20})
-            with self._in_flight:
-                self._leader = self._pid = self._forked()
-            self._check(self._expect("started"))
+            self._prove_jail(canaries)
 
     def start(self, setup: Message, context: Any) -> None:
         """`context` is an encoded value, or None. It is not sent before the jail is proved."""
-        self.enter_jail()
         with self._starting():
-            if context is None:
-                self.send(setup)
-            else:
-                self._send_with_context(setup, context)
+            with probe.canaries() as canaries:  # They are cleared away while the worker sets up.
+                self._prove_jail(canaries)
+                if context is None:
+                    self.send(setup)
+                else:
+                    self._send_with_context(setup, context)
             self.ready()
 
     def ready(self) -> None:
@@ -195,6 +193,12 @@ class Worker:
                 said = "the context does not fit in repl.memory_mb"
             cause = said or self._template.exit_reason() or error
             raise SandboxError(f"the sandbox did not start: {cause}") from None
+
+    def _prove_jail(self, canaries: probe.Canaries) -> None:
+        self.send({"canaries": canaries, "memory": self._settings.repl.memory_mb << 20})
+        with self._in_flight:
+            self._leader = self._pid = self._forked()
+        self._check(self._expect("started"))
 
     def _send_with_context(self, setup: Message, context: Any) -> None:
         ours, theirs = socket.socketpair()

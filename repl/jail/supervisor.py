@@ -17,8 +17,9 @@ from typing import NoReturn
 from rlm_memory.repl.jail import seccomp, syscalls
 from rlm_memory.repl.wire.messages import LIMITS, REPORT, ROLL_BACK, SPAWN
 
-Work = Callable[[list[int], socket.socket], NoReturn]
-"""What a worker does, given its descriptors and a socket for sending back its seccomp listener."""
+Work = Callable[[socket.socket], NoReturn]
+"""What a worker does. On the socket it gets its descriptors, answers with a byte, and later sends
+back its seccomp listener."""
 
 # What a worker holds before any cell has run: Python, pandas and pyarrow.
 _BASELINE_BYTES = 200 << 20
@@ -93,6 +94,8 @@ class Supervisor:
         self._groups: dict[socket.socket, _ProcessGroup] = {}
         self._closing: set[socket.socket] = set()
         self._signals: dict[int, int] = {}
+        self._spare: tuple[int, socket.socket] | None = None
+        """The next worker, forked ahead of need, since the fork is a third of a start."""
 
     def run(self) -> None:
         """Returns when the host is gone, and every worker with it."""
@@ -103,6 +106,8 @@ class Supervisor:
         try:
             self._loop()
         finally:
+            if self._spare:
+                self._spare[1].close()
             for group in self._groups.values():
                 group.kill()
             with suppress(ChildProcessError):
@@ -153,7 +158,7 @@ class Supervisor:
             return
         control, given = socket.socket(fileno=descriptors[0]), descriptors[1:]
         try:
-            self._groups[control] = group = self._fork(given, *SPAWN.unpack(command))
+            self._groups[control] = group = self._start(given, *SPAWN.unpack(command))
         except OSError:
             self._report(control, 0, 0)
             control.close()
@@ -163,28 +168,41 @@ class Supervisor:
                 os.close(descriptor)
         self._watch(control.fileno(), lambda _: self._on_command(control))
         self._report(control, group.leader, 0)
+        with suppress(OSError):
+            self._spare = self._fork()
 
-    def _fork(self, given: list[int], max_processes: int, memory: int) -> _ProcessGroup:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            if (pid := os.fork()) == 0:
-                self._become_worker(given, theirs)
+    def _start(self, given: list[int], max_processes: int, memory: int) -> _ProcessGroup:
+        spare, self._spare = self._spare, None
+        pid, ours = spare or self._fork()
+        try:
+            socket.send_fds(ours, [b"w"], given)
+            if not ours.recv(1):
+                raise ConnectionResetError
+        except OSError:
+            ours.close()
+            if spare is None:
+                raise
+            return self._start(given, max_processes, memory)
         group = _ProcessGroup(pid, max_processes, memory)
-        with suppress(OSError):  # Parent and child both do this, since either may run first.
-            os.setpgid(pid, pid)
         self._watch(ours.fileno(), lambda _: self._take_gate(ours, group))
         return group
 
-    def _become_worker(self, given: list[int], gate_socket: socket.socket) -> NoReturn:
+    def _fork(self) -> tuple[int, socket.socket]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if (pid := os.fork()) == 0:
+                self._become_worker(theirs)
+        return pid, ours
+
+    def _become_worker(self, supervisor: socket.socket) -> NoReturn:
         try:
             os.setpgid(0, 0)
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            for descriptor in set(map(int, os.listdir("/dev/fd"))) - {0, 1, 2, *given}:
-                if descriptor != gate_socket.fileno():
-                    with suppress(OSError):
-                        os.close(descriptor)
-            self._work(given, gate_socket)
+            for descriptor in set(map(int, os.listdir("/dev/fd"))) - {0, 1, 2, supervisor.fileno()}:
+                with suppress(OSError):
+                    os.close(descriptor)
+            self._work(supervisor)
         except BaseException as error:  # noqa: BLE001 - it must never unwind into the supervisor.
             os.write(2, f"{type(error).__name__}: {error}\n".encode())
         finally:

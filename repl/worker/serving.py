@@ -41,7 +41,12 @@ _DONE_DEFAULTS: dict[str, Any] = {
 }
 
 
-def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -> NoReturn:
+def work(mode: layers.Mode, supervisor: socket.socket) -> NoReturn:
+    # Or every worker would draw the template's numbers. NumPy's own entropy takes longer.
+    np.random.seed(np.frombuffer(os.urandom(32), np.uint32))
+    if not (descriptors := socket.recv_fds(supervisor, 1, 3)[1]):
+        os._exit(0)  # It was a spare, and the template has ended.
+    supervisor.sendall(b"k")
     main, wake, output = descriptors
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -49,8 +54,6 @@ def work(mode: layers.Mode, descriptors: list[int], supervisor: socket.socket) -
     host = HostConnection(main)
     _enter_jail(mode, host, supervisor)
     interrupts.install()
-    # Or every worker would draw the template's numbers. NumPy's own entropy takes longer.
-    np.random.seed(np.frombuffer(os.urandom(32), np.uint32))
     setup = host.receive()
     interpreter = Interpreter(host, setup)
     if setup["descriptor"] is not None:
