@@ -18,7 +18,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.env.kinds import HANDOFF
-from rlm_memory.env.lines import cut_middle
 from rlm_memory.env.records import MAX_TEXT
 from rlm_memory.env.redaction import redact
 from rlm_memory.env.sql import actions, memories, origins, versions
@@ -26,6 +25,7 @@ from rlm_memory.env.sql.actions import Ending
 from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.rows import to_json
 from rlm_memory.memory import ToolCall
+from rlm_memory.text import clip
 
 if TYPE_CHECKING:
     from rlm_memory.env.writer import Writer
@@ -50,9 +50,9 @@ def is_action(record: Mapping[str, Any]) -> bool:
 def capped(text: str, limit: int) -> str:
     """The two ends of `text` in `limit` characters, without credentials."""
     ends = limit + _MARGIN
-    if len(text) > 2 * ends:
-        return cut_middle(f"{redact(text[:ends])}\n{redact(text[-ends:])}", limit, len(text))
-    return cut_middle(redact(text), limit)
+    dropped = max(0, len(text) - 2 * ends)
+    parts = [text[:ends], text[-ends:]] if dropped else [text]
+    return clip("\n".join(map(redact, parts)), limit, dropped=dropped)[:limit]
 
 
 def cleaned(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,7 +111,7 @@ def _as_json(arguments: dict[str, Any]) -> str:
         arguments = _reduced("", arguments, width, _DEEPEST)
         if len(text := to_json(arguments)) <= ARGUMENT_CHARS:
             return text
-    return to_json({"input": cut_middle(text, ARGUMENT_CHARS // 2 - 20)})
+    return to_json({"input": clip(text, ARGUMENT_CHARS // 2 - 20)})
 
 
 def _reduced(name: str, value: Any, width: int, depth: int) -> Any:

@@ -77,13 +77,3 @@ def _heading(memory: Memory, form: str) -> str:
 
 def _flat(text: str) -> str:
     return " ".join(text.split())
-
-
-def cut_middle(text: str, limit: int, original: int | None = None) -> str:
-    """At most `limit` characters: the head and the tail, where commands put their errors."""
-    if len(text) <= limit:
-        return text
-    gap = f"\n[… cut from {original or len(text):,} characters …]\n"
-    if (room := limit - len(gap)) < 3:
-        return text[:limit]
-    return text[: room - room // 3] + gap + text[-(room // 3) :]

@@ -17,7 +17,6 @@ from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY, Hit, Memory
 Row = TypeVar("Row", bound=Memory)
 
 
-
 class Correction(NamedTuple):
     """`id` is the note that holds in the turn's place, or else the one that was forgotten."""
 

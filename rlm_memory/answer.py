@@ -12,8 +12,8 @@ from rlm_memory.errors import RLMMemoryError
 from rlm_memory.memory import Memory
 from rlm_memory.repl.result import Kept
 from rlm_memory.repl.wire.values import plain
-from rlm_memory.subcalls.text import clip
 from rlm_memory.subcalls.trace import Step
+from rlm_memory.text import clip
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store

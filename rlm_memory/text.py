@@ -15,16 +15,17 @@ def shorten(text: str, width: int) -> str:
     return f"{flat[: width - 1].rstrip()}…"
 
 
-def clip(text: str, room: int) -> str:
+def clip(text: str, room: int, *, dropped: int = 0) -> str:
     """The head and the tail of `text` in at most `room` characters, with a count of the rest.
 
     The tail is kept because errors and conclusions come last. The count is always given, even
-    if `room` is too small for it.
+    if `room` is too small for it, and includes what was `dropped` from the middle beforehand.
     """
     if len(text) <= room:
         return text
     head, middle, tail = split_ends(text, room - _MARKER_CHARS)
-    return f"{head.removesuffix(chr(10))}\n[… {len(middle):,} characters left out …]\n{tail}"
+    left_out = len(middle) + dropped
+    return f"{head.removesuffix(chr(10))}\n[… {left_out:,} characters left out …]\n{tail}"
 
 
 def split_ends(text: str, room: int) -> tuple[str, str, str]:

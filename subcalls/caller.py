@@ -21,9 +21,9 @@ from rlm_memory.subcalls.concurrency import POLL_SECONDS, Stop, Watcher, in_back
 from rlm_memory.subcalls.endpoints import Endpoint, Endpoints, Quote, required
 from rlm_memory.subcalls.ledger import Ledger, Reservation
 from rlm_memory.subcalls.storage import Cache, DiskCache, Saved, digest
-from rlm_memory.subcalls.text import clip
 from rlm_memory.subcalls.thinking import without_thinking
 from rlm_memory.subcalls.trace import Span, Trace
+from rlm_memory.text import clip
 
 REPLY = "reply"
 """The one entry in a call's cache table."""

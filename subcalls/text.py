@@ -33,14 +33,6 @@ def tagged(tag: str, text: str) -> str:
     return f"<{tag}>\n{inert}\n</{tag}>"
 
 
-def clip(text: str, limit: int) -> str:
-    """About `limit` characters: the head and the tail."""
-    if len(text) <= limit:
-        return text
-    head, tail = text[: limit * 3 // 4], text[len(text) - limit // 4 :]
-    return f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"
-
-
 def without_particulars(text: str) -> str:
     """Without the lines on budget and cache, which differ when a run is resumed or replayed."""
     return _PARTICULARS.sub("", text).strip()

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rlm_memory.budget import Usage
-from rlm_memory.subcalls.text import clip
-from rlm_memory.text import shorten
+from rlm_memory.text import clip, shorten
 
 Kind = Literal["ask", "child", "turn", "cell", "batch", "call", "function"]
 Phase = Literal["start", "end"]

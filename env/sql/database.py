@@ -55,6 +55,11 @@ class Database(ABC):
     def __init__(self) -> None:
         self.closed = False
         self._reset()
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Connection]:
@@ -96,6 +101,10 @@ class Database(ABC):
         self.closed = True
         while self._pool and self._process == os.getpid():
             self._pool.pop().close()
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Apply the migrations that are pending."""
 
     def _reset(self) -> None:
         self._process = os.getpid()

@@ -39,11 +39,6 @@ class PostgresDatabase(Database):
             raise ConfigError(f"database: {without_password(url)} is not a valid URL") from None
         self._reached = False
         super().__init__()
-        try:
-            self._prepare()
-        except BaseException:
-            self.close()
-            raise
 
     @contextmanager
     def reading(self) -> Iterator[PostgresConnection]:

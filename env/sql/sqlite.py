@@ -33,7 +33,6 @@ class SqliteDatabase(Database):
     shared = False
 
     def __init__(self, path: Path) -> None:
-        super().__init__()
         self.path, self.name = path, str(path)
         self._stand_in: _StandIn | None = None
         make_private(path.parent)
@@ -43,11 +42,7 @@ class SqliteDatabase(Database):
         except OSError as error:
             if not path.exists():
                 raise StoreError(f"cannot make {path}: {error.strerror}") from None
-        try:
-            self._prepare()
-        except BaseException:
-            self.close()
-            raise
+        super().__init__()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

@@ -120,14 +120,19 @@ Kind = Callable[[Sequence[Instance], list[str], random.Random], Asked | None]
 AGGREGATION_SCORING = "OOLONG's: 0.75 ** |error| for a count, and exact match otherwise"
 
 
-def aggregation_cases(
-    labelled: LabelledTexts, lengths: Sequence[int], samples: int, seed: int
+def _cases(
+    task: str,
+    item: Callable[[str, InstanceList, int, random.Random], EvalItem],
+    labelled: LabelledTexts,
+    lengths: Sequence[int],
+    samples: int,
+    seed: int,
 ) -> Iterator[Case]:
     for length, number in product(lengths, range(samples)):
         name = f"{format_length(length)}-{number}"
-        rng = random.Random(f"aggregation {seed} {name}")
+        rng = random.Random(f"{task} {seed} {name}")
         sample = labelled.sample(length, rng)
-        yield Case(name, sample.context, [aggregation_item(name, sample, number, rng)])
+        yield Case(name, sample.context, [item(name, sample, number, rng)])
 
 
 def aggregation_item(name: str, sample: InstanceList, number: int, rng: random.Random) -> EvalItem:
@@ -219,16 +224,6 @@ _PAIR_FORMAT = "Write each pair once as (lower id, higher id), one pair a line."
 _TRIES = 50
 
 
-def pair_cases(
-    labelled: LabelledTexts, lengths: Sequence[int], samples: int, seed: int
-) -> Iterator[Case]:
-    for length, number in product(lengths, range(samples)):
-        name = f"{format_length(length)}-{number}"
-        rng = random.Random(f"pairs {seed} {name}")
-        sample = labelled.sample(length, rng)
-        yield Case(name, sample.context, [_pair_item(name, sample, number, rng)])
-
-
 def _pair_item(name: str, sample: InstanceList, number: int, rng: random.Random) -> EvalItem:
     by_label: dict[str, Days] = defaultdict(lambda: defaultdict(list))
     for row in sample.instances:
@@ -267,3 +262,7 @@ def _dated(label: str, days: Days, rank: int) -> Condition:
         f"some instance with the label {label!r} but no such instance after {format_day(limit)}"
     )
     return wording, {user for user, each in days.items() if max(each) <= limit}
+
+
+aggregation_cases = partial(_cases, "aggregation", aggregation_item)
+pair_cases = partial(_cases, "pairs", _pair_item)

@@ -20,8 +20,9 @@ from rlm_memory.errors import (
 )
 from rlm_memory.harness_bridges.background import BackgroundService
 from rlm_memory.harness_bridges.server.errors import LimitError, UnauthorizedError
-from rlm_memory.harness_bridges.server.repls import LiveRepls, Rights
+from rlm_memory.harness_bridges.server.repls import ServerRepls
 from rlm_memory.harness_bridges.server.telemetry import logger
+from rlm_memory.harness_bridges.tools.live import Rights
 from rlm_memory.settings import Settings
 
 USER_HEADER, SHARED_HEADER = "X-Memory-User", "X-Memory-Shared"
@@ -63,7 +64,7 @@ class Service:
     def __init__(self, settings: Settings, *, read_only: bool = False) -> None:
         self.settings, self._read_only = settings, read_only
         self.store = MemoryStore(settings=settings)
-        self.repls, self.rlm = LiveRepls(settings), RLM()
+        self.repls, self.rlm = ServerRepls(settings), RLM()
         self.import_places = threading.Semaphore(_IMPORTS)
         self._transferring: set[str] = set()
         self.draining = threading.Event()

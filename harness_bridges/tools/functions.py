@@ -9,7 +9,6 @@ from rlm_memory.env.evidence.listing import Room
 from rlm_memory.env.evidence.results import rule_lines, search_page, turns_beside
 from rlm_memory.env.kinds import is_open
 from rlm_memory.env.lifecycle.standing import bearing_on
-from rlm_memory.env.lines import cut_middle
 from rlm_memory.env.redaction import redact
 from rlm_memory.env.trust import untrusted_source
 from rlm_memory.errors import InputError, NotFoundError
@@ -23,6 +22,7 @@ from rlm_memory.harness_bridges.tools.results import (
 )
 from rlm_memory.harness_bridges.tools.tool import Call, ToolResult
 from rlm_memory.memory import DERIVED_FROM, TYPES, Hit, Memory
+from rlm_memory.text import clip
 
 if TYPE_CHECKING:
     from rlm_memory.subcalls.trace import Event
@@ -260,7 +260,7 @@ def memory_ask(
         question, store=call.store, read_only=True, on_event=report, cancel=call.cancel
     )
     failed = answer.stop_reason in ("cancelled", "model_error")
-    text = cut_middle(answer.text(), RESULT_CHARS)
+    text = clip(answer.text(), RESULT_CHARS)
     return ToolResult(text, not failed, {"text": text, "stop_reason": answer.stop_reason})
 
 

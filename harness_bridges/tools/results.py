@@ -8,11 +8,11 @@ from typing import Any
 
 from rlm_memory.env.evidence.results import Page
 from rlm_memory.env.kinds import is_open
-from rlm_memory.env.lines import cut_middle, tool_entry, trust_warning
+from rlm_memory.env.lines import tool_entry, trust_warning
 from rlm_memory.env.sharing import owner_marks
 from rlm_memory.harness_bridges.tools.tool import ToolResult
 from rlm_memory.memory import Hit, Memory
-from rlm_memory.text import shorten
+from rlm_memory.text import clip, shorten
 
 RESULT_CHARS = 10_000
 """The tightest cap that a known host puts on a tool's result."""
@@ -52,7 +52,7 @@ def marked(hits: Sequence[Hit], here: Here) -> list[Hit]:
 
 def as_page(page: Page, here: Here, user: str) -> ToolResult:
     data = {"memories": [_listed(row, _LONGEST_ENTRY, here, user) for row in page.rows]}
-    return ToolResult(cut_middle(page.text, RESULT_CHARS), data=data)
+    return ToolResult(clip(page.text, RESULT_CHARS), data=data)
 
 
 def in_full(
@@ -61,7 +61,7 @@ def in_full(
     """Its fields, a page of its text, and the turns around it."""
     values = memory.to_dict()
     fields = {name: values[name] for name in _FIELDS if values[name] not in (None, [], {})}
-    about = cut_middle(json.dumps(fields, ensure_ascii=False), 1500)
+    about = clip(json.dumps(fields, ensure_ascii=False), 1500)
     head = f"[{memory.id}]{trust_warning(memory)}{_labels(memory, here, user)} {about}\n"
     around = listing(neighbours if len(neighbours) > 1 else [], here, user, room=5000)
     beside = around.text and f"\n\nIn order:\n{around.text}"

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from rlm_memory.env.access_tokens import Grant
 from rlm_memory.errors import PermissionDeniedError
 from rlm_memory.harness_bridges.server.errors import UnauthorizedError
-from rlm_memory.harness_bridges.server.repls import Rights
 from rlm_memory.harness_bridges.server.service import Service, Visitor
+from rlm_memory.harness_bridges.tools.live import Rights
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 

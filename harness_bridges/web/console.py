@@ -17,7 +17,7 @@ from rlm_memory.display.cell import value_table
 from rlm_memory.display.markup import Html, Part, tag
 from rlm_memory.errors import InputError, NotFoundError, RLMMemoryError
 from rlm_memory.harness_bridges.server.telemetry import traced_steps
-from rlm_memory.harness_bridges.tools.repls import interrupting
+from rlm_memory.harness_bridges.tools.live import interrupting
 from rlm_memory.harness_bridges.web.jobs import Job
 from rlm_memory.harness_bridges.web.rendering import ID, link
 from rlm_memory.harness_bridges.web.visit import Visit

@@ -9,9 +9,9 @@ from typing import Any
 
 from rlm_memory.errors import NotFoundError, RLMMemoryError
 from rlm_memory.harness_bridges.server.errors import LimitError
-from rlm_memory.harness_bridges.server.repls import Rights
 from rlm_memory.harness_bridges.server.service import Visitor
 from rlm_memory.harness_bridges.server.telemetry import logger
+from rlm_memory.harness_bridges.tools.live import Rights
 
 _MOST_RUNNING, _MOST_KEPT = 4, 30  # For each user.
 _KEPT_SECONDS = 3600

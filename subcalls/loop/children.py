@@ -10,8 +10,9 @@ from rlm_memory.repl.wire.values import plain
 from rlm_memory.subcalls.concurrency import in_parallel
 from rlm_memory.subcalls.loop.loop import ANSWERED, Loop
 from rlm_memory.subcalls.storage import digest
-from rlm_memory.subcalls.text import clip, prompt, tagged
+from rlm_memory.subcalls.text import prompt, tagged
 from rlm_memory.subcalls.workspace import CallContext
+from rlm_memory.text import clip
 
 # Each child is a process, and each may have as many children again.
 _SANDBOXES_AT_ONCE = 8

@@ -15,7 +15,8 @@ from rlm_memory.models import Message
 from rlm_memory.repl.reference import USER_FUNCTIONS, Name
 from rlm_memory.subcalls.ledger import Allowance
 from rlm_memory.subcalls.schema import Schema
-from rlm_memory.subcalls.text import clip, prompt, tagged, without_particulars
+from rlm_memory.subcalls.text import prompt, tagged, without_particulars
+from rlm_memory.text import clip
 from rlm_memory.tokens import count_tokens
 
 _ADVICE = {"advice_memory": "memories", "advice_calls": "llm_query"}

@@ -1,5 +1,6 @@
 """After a timeout, an interrupt, a crash or an overrun, the variables are as they were."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -199,3 +200,23 @@ def test_a_cell_that_ignores_the_stop_is_rolled_back_and_loses_no_output(start, 
     result = stopped(sandbox, f"kept.append(2)\n{loop}")
     assert (result.output, "rolled back" in result.error) == ("so far\nand", True)
     assert value(sandbox, "kept") == [1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_spare_worker_that_was_killed_is_replaced(start, value, wait_until, alive):
+    sandbox = start(restricted_python=False)
+    supervisor = psutil.Process(value(sandbox, "import os; os.getppid()"))
+
+    def spares():  # Only a worker that has been handed to a host prints into a pipe of its own.
+        output = os.readlink(f"/proc/{supervisor.pid}/fd/1")
+        found = []
+        for each in supervisor.children():
+            with contextlib.suppress(OSError):
+                found += [each] * (os.readlink(f"/proc/{each.pid}/fd/1") == output)
+        return found
+
+    wait_until(spares)
+    (spare,) = spares()
+    spare.kill()
+    wait_until(lambda: not alive(spare))
+    assert value(start(), "1 + 1") == 2

@@ -17,7 +17,7 @@ from rlm_memory.harness_bridges.cli.scope import SERVED
 # Searched in this order, so the commands that hosts run most often start soonest.
 _SUBJECTS = (
     *("hosts", "repls", "reading", "writing", "sessions", "maintenance"),
-    *("erasing", "administration", "users", "transfer", "projects", "models", "serving", "evals"),
+    *("erasing", "administration", "transfer", "projects", "models", "serving", "evals"),
 )
 
 Handler = Callable[[Namespace], int | None]

@@ -1,7 +1,7 @@
-"""The commands that back up, restore, copy and check a store."""
+"""The commands that back up, restore, copy and check a store, and list its users."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from rlm_memory.clock import now
@@ -127,3 +127,29 @@ def _examine(settings: "Settings", repair: bool) -> dict[str, Any]:
             return found | {"problems": backups.problems(store), "memories": store.count()}
     except RLMMemoryError as error:
         return found | {"problems": [str(error)]}
+
+
+def _users_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--since", metavar="TIME", help="count model spend from then on")
+
+
+@command(_users_options)
+def users_command(args: Namespace) -> None:
+    """List every user of the store, with their size, last activity and model spend."""
+    from rlm_memory.clock import to_utc
+    from rlm_memory.env.spending import summaries
+    from rlm_memory.subcalls.storage import spend_in_files
+
+    settings = settings_from(args)
+    since = None if args.since is None else to_utc(args.since, "--since", zone=settings.zone)
+    data, rows = [], [("user", "memories", "characters", "last active", "spend today", "spend")]
+    for each in summaries(settings, since):
+        spend = sum(spend_in_files(replace(settings, user=each.user), since).values(), each.spend)
+        at = each.last_active.astimezone(settings.zone)
+        shown = {"last_active": at.isoformat(), "spend": spend.to_dict()}
+        data.append(vars(each) | shown | {"today": each.today.to_dict()})
+        sizes = f"{each.memories:,}", f"{each.characters:,}"
+        rows.append((each.user, *sizes, f"{at:%Y-%m-%d %H:%M}", str(each.today), str(spend)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    emit(args, data, "\n".join(lines) if data else "No users yet.")

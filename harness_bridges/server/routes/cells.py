@@ -14,7 +14,6 @@ from pydantic import Field
 
 from rlm_memory.errors import CancelledError, ConfigError, InputError, NotFoundError
 from rlm_memory.harness_bridges.server.errors import describe, error_json
-from rlm_memory.harness_bridges.server.repls import Rights
 from rlm_memory.harness_bridges.server.routes import (
     Body,
     Visiting,
@@ -25,6 +24,7 @@ from rlm_memory.harness_bridges.server.routes import (
 )
 from rlm_memory.harness_bridges.server.service import Visitor
 from rlm_memory.harness_bridges.server.telemetry import logger, traced_steps
+from rlm_memory.harness_bridges.tools.live import Rights
 from rlm_memory.repl.result import Status
 from rlm_memory.subcalls.schema import cell_schema
 from rlm_memory.subcalls.trace import Event, Listener

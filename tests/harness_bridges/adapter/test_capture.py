@@ -68,7 +68,8 @@ def test_a_tool_result_is_untrusted_and_cut_to_its_two_ends(bridge, store):
         False,
         {"tool": "fetch"},
     )
-    assert len(result.content) == 8000
+    assert 7950 < len(result.content) <= 8000
+    assert "\n[… 177,3" in result.content  # About as many as were left out.
     assert result.content.startswith("head")
     assert result.content.endswith("tail")
     assert "ghp_" not in result.content

@@ -119,6 +119,23 @@ def test_a_resident_bridge_maintains_the_store_when_idle(home, tmp_path):
         eventually(store.count)
 
 
+def test_a_resident_bridge_prepares_the_table_before_any_cell_asks(home):
+    def snapshots():
+        return {path.name for path in home.rglob("*.arrow")}
+
+    def notes(word):
+        return ({"content": f"{word} {n}", "type": "episode"} for n in range(1001))
+
+    with rlm_memory.MemoryStore(home, settings={"bridges.idle_seconds": 0.05}) as store:
+        store.add_many(notes("tea"))
+        with Bridge(store):
+            eventually(snapshots)
+            first = snapshots()
+            store.add_many(notes("coffee"))
+            eventually(lambda: snapshots() - first)
+        assert len(store.to_pandas()) == 2002
+
+
 def test_recalling_again_repeats_what_was_injected_but_not_the_visible_turns(bridge, store, talk):
     store.add("Ada prefers tabs", type="preference")
     bridge.turn_end(talk, [{"role": "user", "content": FACT}])

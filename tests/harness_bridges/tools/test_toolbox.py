@@ -265,7 +265,7 @@ def test_cancelling_a_waiting_call_spares_the_running_one(tools):
     async def scenario():
         await tools.acall("memory_repl", {"code": "x = 5"})
         running = asyncio.create_task(tools.acall("memory_repl", {"code": "while True: pass"}))
-        slot, cancel = next(iter(tools._repls._slots.values())), threading.Event()
+        slot, cancel = tools._repls._live._live[0], threading.Event()
         await until(slot.lock.locked)
         call = {"name": "memory_repl", "arguments": {"code": "x = 6"}, "cancel": cancel}
         waiting = asyncio.create_task(asyncio.to_thread(tools.call, **call))
