@@ -19,6 +19,7 @@ from rlm_memory.env.sql.erasure import Scope, StoredCall, Wording
 from rlm_memory.env.terms import fold, spell
 from rlm_memory.errors import ConflictError, InputError
 from rlm_memory.memory import DERIVED_FROM, SUPERSEDED_BY
+from rlm_memory.progress import progress
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -133,6 +134,7 @@ class Finder:
         return list(self._found)
 
 
+@progress("Looking through the memories")
 def forget_about(
     store: "Store", about: str, scope: Scope, dry_run: bool, expected: Iterable[str] | None
 ) -> Selection:

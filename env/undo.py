@@ -13,6 +13,7 @@ from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.writer import Writer
 from rlm_memory.errors import ConflictError, InputError, NotFoundError
 from rlm_memory.memory import FIELDS, Change
+from rlm_memory.progress import progress
 
 if TYPE_CHECKING:
     from rlm_memory.env.store import Store
@@ -25,6 +26,7 @@ _BOOKKEEPING = ("version", "updated_at", "last_accessed", "access_count")
 _COMPARED = tuple(name for name in FIELDS if name not in (*_BOOKKEEPING, "valid_to"))
 
 
+@progress("Undoing")
 def undo(store: "Store", change: int | str, last: Step = lambda writer: None) -> list[Change]:
     """Take back one change by its id, or a whole batch by its name. `last` commits with its end.
 

@@ -57,6 +57,7 @@ from rlm_memory.memory import (
     localized,
 )
 from rlm_memory.models import Completer, Embedder
+from rlm_memory.progress import tracked
 from rlm_memory.settings import Overrides, Settings, load_settings
 
 if TYPE_CHECKING:
@@ -420,7 +421,8 @@ class MemoryStore:
 
         with self.db.reading() as connection:
             found = sessions.select(connection, self._user, id)
-            return self._local([titled(connection, self._user, each) for each in found])
+            listed = tracked("Listing the sessions", found)
+            return self._local([titled(connection, self._user, each) for each in listed])
 
     def actions(self, session_id: str | None = None) -> list[ToolCall]:
         """The tool calls that agents made, oldest first: all, or a session's and its subagents'."""

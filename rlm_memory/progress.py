@@ -1,5 +1,6 @@
 """Long steps say that they are running. Only the command line draws them, on a terminal."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +40,17 @@ def drawing(on: bool) -> Iterator[None]:
         _this_thread.steps = before
 
 
+def on_my_behalf(work: Callable[[], None]) -> Callable[[], None]:
+    """`work`, for another thread to run while this one waits. Its steps count as this one's."""
+    steps = _this_thread.steps
+
+    def run() -> None:
+        _this_thread.steps = steps
+        work()
+
+    return run
+
+
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     """A step, as a block or a decorator. Yields `advance(done, total)`; until then, it pulses."""
@@ -73,11 +85,17 @@ def _drawn_if_slow(steps: list[_RunningStep]) -> Iterator[None]:
 
 
 def _draw(steps: list[_RunningStep], until: ExitStack) -> None:
+    # Each file that an import reads hands Python to the busy thread for a whole interval, and at
+    # the usual one these imports would take seconds.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(usual / 50)
     from rich.console import Console
     from rich.live import Live
     from rich.progress_bar import ProgressBar
     from rich.table import Table
     from rich.text import Text
+
+    sys.setswitchinterval(usual)
 
     def table() -> Table:
         rows = Table.grid(padding=(0, 1))

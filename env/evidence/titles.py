@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from rlm_memory.env.evidence.excerpts import content_terms, prose
 from rlm_memory.env.sql import sessions
@@ -54,13 +54,18 @@ def titled(connection: Connection, user: str, session: Session) -> Session:
 
 def _key_phrases(texts: Sequence[str], dull: Set[str]) -> str:
     """The runs of telling words that the turns come back to most, and of those the earliest."""
-    turns = Counter(term for text in texts for term in content_terms(text))
+    said = [_WORD.findall(text) for text in texts]
+    terms = {word: content_terms(word) for word in set().union(*said)}
+    telling = {word for word, held in terms.items() if held - dull}
+    turns = Counter(chain.from_iterable(map(content_terms, texts)))
     worths: dict[str, float] = {}
-    for at, text in enumerate(texts):
-        words = groupby(_WORD.findall(text), lambda word: bool(content_terms(word) - dull))
-        for phrase in (" ".join(list(run)[-_PHRASE_WORDS:]) for tells, run in words if tells):
-            counts = [turns[term] for term in content_terms(phrase) if not term.isdigit()]
+    for at, words in enumerate(said):
+        runs = (list(run) for tells, run in groupby(words, telling.__contains__) if tells)
+        for run in (each[-_PHRASE_WORDS:] for each in runs):
+            held = {term for word in run for term in terms[word]}
+            counts = [turns[term] for term in held if not term.isdigit()]
             worth = sum(counts) / max(len(counts), 1) * min(len(counts), 2) / (1 + at / 4)
+            phrase = " ".join(run)
             worths[phrase] = worths.get(phrase, 0) / 2 + worth
     chosen: list[str] = []
     for phrase in sorted(worths, key=lambda phrase: -worths[phrase]):

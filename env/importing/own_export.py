@@ -18,6 +18,7 @@ from rlm_memory.env.records import (
     fingerprint,
 )
 from rlm_memory.env.sql import changes, links, memories, origins, transfer, versions
+from rlm_memory.env.sql.database import Connection
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.sql.projects import ProjectName
 from rlm_memory.env.sql.sessions import SESSION_FIELDS
@@ -86,6 +87,12 @@ def store(writer: Writer, line: Archived, local_ids: dict[str, str]) -> str | No
     for call in line.calls:
         actions.add(writer, call)
     return outcome
+
+
+def was_taken_back(connection: Connection, stored: Stored) -> bool:
+    """Whether it went with an undo. Unlike one that the user forgot, it may be imported again."""
+    gone = stored.memory.status == "forgotten"
+    return gone and changes.action_of(connection, stored.change_id) == "undo"
 
 
 def fill_session(writer: Writer, session: dict[str, Any]) -> None:
@@ -175,8 +182,7 @@ def _catch_up(writer: Writer, stored: Stored, past: list[Memory]) -> str:
     holder = latest.key and memories.by_key(writer.connection, writer.user, latest.key)
     if holder and holder.n != stored.n:
         fields["key"] = here.key
-    undone = changes.action_of(writer.connection, stored.change_id) == "undo"
-    if undone and here.status == "forgotten" and latest.status != "forgotten":
+    if was_taken_back(writer.connection, stored) and latest.status != "forgotten":
         writer.revise(stored, **fields)
         return "added"
     shared = [n for n, m in enumerate(past) if _same(m, here)]

@@ -16,6 +16,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from rlm_memory.env import actions
 from rlm_memory.env.importing.items import Called, Record, SessionFacts, digest
+from rlm_memory.env.importing.own_export import was_taken_back
 from rlm_memory.env.importing.reading import Options
 from rlm_memory.env.importing.sources import Source, Upload, find_sources
 from rlm_memory.env.importing.storing import Checker, Entry, store_entry
@@ -277,4 +278,5 @@ def _identity(entry: Entry) -> tuple[str | None, str | None] | None:
 def _is_stored(connection: Connection, user: str, origin: str | None, id: str | None) -> bool:
     if origin and origins.holder(connection, user, origin) is not None:
         return True
-    return bool(id and memories.by_id(connection, user, id))
+    stored = memories.by_id(connection, user, id) if id else None
+    return stored is not None and not was_taken_back(connection, stored)

@@ -25,7 +25,7 @@ from rlm_memory.env.importing.shapes import as_name, present
 from rlm_memory.env.importing.sources import Source
 from rlm_memory.env.importing.summary import ImportSummary
 from rlm_memory.env.records import MAX_TEXT, checked_fields, checked_text
-from rlm_memory.env.sql import bridges, changes, imports, memories, origins, versions
+from rlm_memory.env.sql import bridges, imports, memories, origins, versions
 from rlm_memory.env.sql.memories import Stored
 from rlm_memory.env.writer import Added, Writer, add_record
 from rlm_memory.errors import InputError
@@ -175,8 +175,7 @@ def _same_memory(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Adde
     memory = stored.memory
     past = versions.history(writer.connection, memory.user_id, memory.id)
     unchanged = any(version.content == fields["content"] for version, _ in past)
-    undone = changes.action_of(writer.connection, stored.change_id) == "undo"
-    if undone and memory.status == "forgotten":
+    if own_export.was_taken_back(writer.connection, stored):
         return add_record(writer, fields) if unchanged else None
     if fields.get("recorded_at") == memory.recorded_at:  # It came from this store's own export.
         if unchanged or memory.status != "current":

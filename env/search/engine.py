@@ -112,7 +112,11 @@ class Searcher:
         return self._indexer.problem
 
     def sync(self, progress: Progress | None = None) -> Synced:
-        return self._indexer.sync(progress)
+        synced = self._indexer.sync(progress)
+        if synced.embedded and not synced.problem:
+            # LanceDB is loaded now, and the first search would wait for that to make its files.
+            self._indexer.attempt(lambda vectors: vectors.view(self._user))
+        return synced
 
     def written(self) -> None:
         """Call after each commit."""

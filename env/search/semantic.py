@@ -59,7 +59,7 @@ class Semantic:
 
     def searching(self, user: str, text: str) -> VectorSearch:
         query = self._encoder.query(text)
-        return VectorSearch(self._current(user), query)
+        return VectorSearch(self.view(user), query)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         sums = [chunks.sum(axis=0) for chunks in self._encoder.documents(texts)]
@@ -72,7 +72,18 @@ class Semantic:
             rows = outbox.waiting_among(connection, ns)
         for start in range(0, len(rows), _BATCH):
             self._stage(user, rows[start : start + _BATCH])
-        return self._current(user).means(ns)
+        return self.view(user).means(ns)
+
+    def view(self, user: str) -> VectorView:
+        """The user's view, made again only after a change."""
+        kept = self._kept_for(user)
+        with kept.lock:
+            state = self._index.state(user)
+            if not (kept.view and kept.view[0] == state and self._index.in_step(state)):
+                self._claim()
+                self._reconcile_if_free()
+                kept.view = self._new_view(kept)
+            return kept.view[1]
 
     def drain(self, report: Callable[[int], None], *, everything: bool) -> None:
         """Embed every user's backlog, and `report` each count of memories embedded.
@@ -154,17 +165,6 @@ class Semantic:
             with self._index.locked(wait=False) as held:
                 if held:
                     self._index.reconcile()
-
-    def _current(self, user: str) -> VectorView:
-        """The user's view, made again only after a change."""
-        kept = self._kept_for(user)
-        with kept.lock:
-            state = self._index.state(user)
-            if not (kept.view and kept.view[0] == state and self._index.in_step(state)):
-                self._claim()
-                self._reconcile_if_free()
-                kept.view = self._new_view(kept)
-            return kept.view[1]
 
     def _kept_for(self, user: str) -> _UserVectors:
         with self._keeping:

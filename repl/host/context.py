@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlm_memory.errors import InputError
+from rlm_memory.progress import progress
 from rlm_memory.repl.documents.reading import Contents, read_file, read_folder
 from rlm_memory.repl.wire.values import encode, tagged
 from rlm_memory.settings import Settings
@@ -48,9 +49,10 @@ def encode_context(context: Any, settings: Settings) -> EncodedContext:
             raise InputError(f"context: {error}") from None
     path, room = Path(context).expanduser(), (settings.repl.memory_mb << 20) // 2
     try:
-        if path.is_dir():
-            return _folder(read_folder(path, room, settings.home))
-        return _file(read_file(path, room))
+        with progress("Reading the context"):
+            if path.is_dir():
+                return _folder(read_folder(path, room, settings.home))
+            return _file(read_file(path, room))
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except InputError as error:

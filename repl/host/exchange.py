@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from rlm_memory.errors import PermissionDeniedError
+from rlm_memory.progress import on_my_behalf
 from rlm_memory.repl.host.output import CellOutput
 from rlm_memory.repl.host.worker import Worker
 from rlm_memory.repl.host_function import HostCall, HostFunction, HostReply, signature_of
@@ -107,9 +108,8 @@ class Exchange:
 
         if self._calls is None:
             self._calls = SimpleQueue()
-            threading.Thread(
-                target=_run_all, args=[self._calls], name="repl call", daemon=True
-            ).start()
+            run_all = on_my_behalf(partial(_run_all, self._calls))
+            threading.Thread(target=run_all, name="repl call", daemon=True).start()
         self._calls.put(partial(contextvars.copy_context().run, work))
         clock = "waiting" if waits else "timeout"
         reply = self._until(worker, lambda: replies.pop() if replies else None, clock)

@@ -37,7 +37,7 @@ def store_html(store: "Store") -> str | None:
     head = tag(
         "div.head",
         tag("b", counted(len(memories), "memory", "memories")),
-        f" in {counted(len(store.sessions()), 'session')} ",
+        f" in {counted(memories['session_id'].nunique(), 'session')} ",
         tag("span.dim", " · ".join([f"· user {settings.user}", f"agent {settings.agent}", *tiers])),
     )
     if memories.empty:

@@ -22,7 +22,7 @@ _HEADINGS = {
     "kept_sources": "Their sources, which stay and may say the same",
 }
 _LISTED, _WIDTH = 20, 160
-_SIMILAR, _RELEVANT = 5, 0.3
+_SIMILAR, _RELEVANT, _PASSED_OVER = 5, 0.3, 2000
 
 
 def _selection_options(parser: ArgumentParser) -> None:
@@ -197,7 +197,9 @@ def _similar(store: "MemoryStore", about: str | None, selection: "Selection") ->
     if about is None:
         return []
     listed = {*selection.ids, *selection.kept_sources}
-    hits = store.search(about, len(listed) + _SIMILAR, explain=False, touch=False)
+    hits = store.search(
+        about, min(len(listed), _PASSED_OVER) + _SIMILAR, explain=False, touch=False
+    )
     near = [hit for hit in hits if hit.id not in listed and hit.relevance >= _RELEVANT][:_SIMILAR]
     lines = [f"  {shorten(memory_line(hit), _WIDTH)}" for hit in near]
     return ["Similar, and not included:", *lines] if lines else []
@@ -228,11 +230,9 @@ def _listing(store: "MemoryStore", selection: "Selection", limit: int | None) ->
             text = shorten(call.command or call.path or call.arguments, _WIDTH)
             lines.append(f"  {call.id}  {call.created_at:%Y-%m-%d}  {call.tool}: {text}")
     if selection.titles:
-        titles = {each.id: each.title or "" for each in store.sessions()}
+        losing = (each for id in selection.titles[:limit] for each in store.sessions(id))
         lines.append(f"Titles of sessions ({len(selection.titles):,}):")
-        lines += [
-            f"  {id}  {shorten(titles.get(id, ''), _WIDTH)}" for id in selection.titles[:limit]
-        ]
+        lines += [f"  {each.id}  {shorten(each.title or '', _WIDTH)}" for each in losing]
     return lines
 
 

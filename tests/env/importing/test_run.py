@@ -106,6 +106,16 @@ def test_a_dry_run_counts_and_stores_nothing(store, write):
     assert (summary.added, summary.known, store.count()) == (1, 1, 1)
 
 
+def test_a_dry_run_foresees_that_an_export_can_be_imported_again_after_an_undo(store, tmp_path):
+    other = store.for_user("bo")
+    other.add("Bo takes rum")
+    other.export(tmp_path / "bo.jsonl")
+    import_paths(store, tmp_path / "bo.jsonl")
+    undo_import(store)
+    foreseen = import_paths(store, tmp_path / "bo.jsonl", dry_run=True)
+    assert foreseen.added == import_paths(store, tmp_path / "bo.jsonl").added == 1
+
+
 def test_an_interrupted_import_resumes_and_is_undone_as_one(store, write, monkeypatch):
     monkeypatch.setattr("rlm_memory.env.importing.run._BATCH_ENTRIES", 10)
     monkeypatch.setattr("rlm_memory.env.importing.run._BATCHES_IN_MEMORY", 2)

@@ -42,3 +42,10 @@ def test_a_command_that_has_to_wait_says_what_it_is_doing(store, home):
         child.expect("Backing up")
     child.expect(pexpect.EOF)
     assert list(home.glob("backups/*"))
+
+
+def test_a_step_is_drawn_if_another_thread_takes_it_for_this_one():
+    code = STEPS.replace("import drawing,", "import drawing, on_my_behalf,")
+    child = on_a_terminal("-c", code.replace("target=unseen", "target=on_my_behalf(unseen)"))
+    child.expect("Behind")
+    child.close(force=True)
