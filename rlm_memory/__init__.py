@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rlm_memory.memory_store import MemoryStore
     from rlm_memory.rlm import RLM
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "RLM",
     "Answer",

@@ -151,6 +151,11 @@ class EvalRun:
 
     def _what_decides_the_scores(self) -> dict[str, Any]:
         settings, endpoints = self._settings, self._setup.endpoints
+        own = {
+            name: {key: value for key, value in table.items() if key not in _PACE}
+            for name, table in settings.models.items()
+            if name in (settings.model, settings.sub_model, *settings.calls.models)
+        }
         return {
             "task": self._options.name,
             "release": __version__,  # Stands for the engine's prompts, and for the rules.
@@ -165,6 +170,7 @@ class EvalRun:
                 "api_base": None if self._options.plumbing else settings.api_base,
                 "budget": asdict(settings.budget),
                 "calls": {k: v for k, v in asdict(settings.calls).items() if k not in _PACE},
+                "models": own,
                 "repl": asdict(settings.repl),
                 "search": asdict(settings.search),
             },

@@ -148,6 +148,20 @@ def test_a_folder_is_never_shared_with_other_settings_files_or_runs(needle, serv
         assert "another run is using" in needle().err
 
 
+def test_a_models_own_table_tells_runs_apart_and_its_key_is_not_recorded(needle, serve, out, home):
+    def configure(temperature):
+        parameters = f'{{ temperature = {temperature}, api_key = "a-key-of-its-own" }}'
+        (home / "config.toml").write_text(f'[models."openai/own"]\nparameters = {parameters}')
+
+    serve(ScriptedModel())
+    home.mkdir(exist_ok=True)
+    configure(0)
+    assert needle("--model", "openai/own", samples=1).status == 0
+    assert "a-key-of-its-own" not in (out / "run.json").read_text()
+    configure(1)
+    assert "parameters.temperature" in needle("--model", "openai/own", samples=1).err
+
+
 def test_answers_are_made_at_once(needle, serve):
     together, model = threading.Barrier(3, timeout=60), ScriptedModel()
 
