@@ -121,9 +121,11 @@ def _add_health(app: FastAPI, service: Service) -> None:
 
 
 def _add_error_handlers(app: FastAPI, service: Service) -> None:
-    async def ours(_: Request, error: Exception) -> Response:
+    async def ours(request: Request, error: Exception) -> Response:
         response = error_response(error, service.settings.home)
-        if isinstance(error, RLMMemoryError) and response.status_code >= 500:
+        # Not being ready yet is no failure, and a load balancer asks all through each start.
+        expected = request.url.path == "/readyz" and not service.warm.is_set()
+        if isinstance(error, RLMMemoryError) and response.status_code >= 500 and not expected:
             logger.warning("a request failed", exc_info=error)
         return response
 
