@@ -5,7 +5,7 @@ import math
 import os
 import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -83,6 +83,17 @@ class MeasuredCommand:
     peak_mb: float
 
 
+# A process's peak memory starts at its parent's, so a small one has to be the parent.
+_MEASURE = """
+import os, sys, time
+began = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as report:
+    cpu = used.ru_utime + used.ru_stime
+    print(status, time.perf_counter() - began, cpu, used.ru_maxrss, file=report)
+"""
+
+
 def measure_command(
     home: Path, *words: str, check: bool = True, given: str = ""
 ) -> MeasuredCommand:
@@ -92,19 +103,11 @@ def measure_command(
     """
     command = [sys.executable, "-P", "-m", "rlm_memory", f"--home={home}", "--json", *words]
     plain = {k: v for k, v in os.environ.items() if not k.startswith("RLM_MEMORY_")}
-    started = time.perf_counter()
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=plain
-    ) as process:
-        if process.stdin:
-            with process.stdin:
-                process.stdin.write(given.encode())
-        output = process.stdout.read() if process.stdout else b""
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
+    with tempfile.NamedTemporaryFile() as report:
+        measured = [sys.executable, "-S", "-c", _MEASURE, report.name, *command]
+        ran = subprocess.run(measured, input=given.encode(), stdout=subprocess.PIPE, env=plain)
+        status, seconds, cpu, peak = map(float, report.read().split())
     if status and check:
-        raise StoreError(f"`{' '.join(words)}` failed: {output.decode(errors='replace')}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return MeasuredCommand(
-        json.loads(output or "null"), seconds, usage.ru_utime + usage.ru_stime, peak
-    )
+        raise StoreError(f"`{' '.join(words)}` failed: {ran.stdout.decode(errors='replace')}")
+    peak *= (1 if sys.platform == "darwin" else 1024) / 1e6
+    return MeasuredCommand(json.loads(ran.stdout or "null"), seconds, cpu, peak)
