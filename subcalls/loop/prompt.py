@@ -22,6 +22,14 @@ from rlm_memory.tokens import count_tokens
 _ADVICE = {"advice_memory": "memories", "advice_calls": "llm_query"}
 _EXPLAINED_IN_PROSE = ("context", "FINAL", "FINAL_VAR", "answer")
 _LONGEST_DOC = 1500
+# Shorthands, and what a question seldom needs. Every turn pays for each line of the prompt.
+_LEFT_TO_HELP = (
+    "memory_recall_recent",
+    "memory_recall_by_type",
+    "links",
+    "changes",
+    "save_function",
+)
 _EARLIER_QUESTIONS = 5
 _NOTE_CHARACTERS = 320
 
@@ -36,7 +44,7 @@ def system_prompt(
 ) -> str:
     """Only what applies to this run is listed. `help()` has the rest."""
     offered = {name.name for name in names}
-    left_out = set(_EXPLAINED_IN_PROSE)
+    left_out = {*_EXPLAINED_IN_PROSE, *_LEFT_TO_HELP}
     left_out |= set() if has_context else {"read_lines"}
     left_out |= set() if "memories" in offered else {"keep"}
     lines = []

@@ -314,3 +314,10 @@ def test_a_run_resumes_although_its_rows_are_cached_by_then(serve, scripted):
     assert RLM().ask("Well?").stop_reason == "model_error"
     resumed = RLM().ask("Well?")
     assert (resumed.value, resumed.usage.calls) == (["a"], 1)
+
+
+@pytest.mark.slow
+def test_the_first_prompt_the_cached_prefix_and_the_bill_keep_to_their_targets(cli):
+    ran = cli("bench", "loop", "--limits", 0.05)
+    assert "First prompt over a store" in ran.out
+    assert "MISSED" not in ran.out
