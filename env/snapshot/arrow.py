@@ -45,21 +45,17 @@ def _from_columns(columns: Sequence[Any]) -> Any:
 
 
 def _from_json(array: bytes, kind: Any, count: int) -> Any:
-    from pyarrow.json import ParseOptions, ReadOptions, read_json
-
     # Most columns have one value all through a batch, as the user, the status and empty ones do.
     first = array[1 : (len(array) - 1) // count]
     if array[1:] == (first + b",") * (count - 1) + first + b"]":
         return pa.repeat(pa.scalar(json.loads(first), kind), count)
-    text = b'{"values":%b}' % array
-    reading = ReadOptions(use_threads=False, block_size=len(text) + 1)
-    parsing = ParseOptions(pa.schema({"values": pa.list_(kind)}))
-    return read_json(pa.BufferReader(text), reading, parsing)["values"].chunk(0).flatten()
+    # Not pyarrow's own JSON reader, which refuses a document of over a megabyte.
+    return pa.array(json.loads(array), kind)
 
 
 def from_batches(batches: Iterable[Sequence[Any]]) -> Any:
     """From batches of columns. In the order of `n`, as every table that is spliced must be."""
-    # Neither SQLite nor Arrow holds the GIL, so one batch is parsed while the next is read.
+    # SQLite does not hold the GIL, so one batch is parsed while the next is read.
     with ThreadPoolExecutor(1) as parser:
         table = pa.concat_tables([*parser.map(_from_columns, batches)] or [from_rows([])])
     numbers = table["n"].to_numpy()

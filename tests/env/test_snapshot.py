@@ -159,3 +159,11 @@ def test_awkward_values_come_through_the_file_unchanged(store):
     assert_equals_store(store.to_pandas(), store)
     store.add_many({"content": "null", "seq": 2**61 + 1, "source": "[1,1]"} for _ in range(5))
     assert_equals_store(store.to_pandas(), store)
+
+
+def test_megabytes_of_text_and_metadata_come_through_the_file(store):
+    store.add_many(
+        {"content": f"{n} " + "längere Wörter " * size, "metadata": {"quote": f"{n}" * 400_000}}
+        for n, size in enumerate([1, 30_000, 30_000, 100_000, 2])
+    )
+    assert_equals_store(store.to_pandas(), store)
