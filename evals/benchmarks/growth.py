@@ -73,7 +73,7 @@ def run(args: Namespace) -> list[Figure]:
 
 
 class _Trial:
-    """Everything at one size. It opens no store itself, as a child inherits its peak memory."""
+    """Everything at one size."""
 
     def __init__(self, folder: Path, size: int) -> None:
         self._folder, self._size = folder, size

@@ -1,4 +1,4 @@
-"""What each release offered is still there. A `surface-N.json` is added to, and never edited.
+"""What each release offered is still there. A `surface-N.json` holds what was new in release N.
 
 In a signature there, `:` marks a keyword-only parameter and `=` one with a default.
 """
