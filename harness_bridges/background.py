@@ -104,10 +104,10 @@ class BackgroundService:
 
     def _refresh_snapshot(self) -> None:
         if self._preload and not self._closed.is_set():
-            with suppress(StoreError):  # The next cell meets the same error, and reports it.
+            with self._reporting("preparing the table of memories"), suppress(StoreError):
                 if (revision := self._store.revision()) != self._refreshed:
+                    self._refreshed = revision  # A failure is not tried again until a write.
                     cache.refresh(self._store)
-                    self._refreshed = revision
 
     def _maintain_visitors(self) -> None:
         """A user is kept in mind until a pass has run, which may not be due at the first try."""
