@@ -27,7 +27,6 @@ from rlm_memory.subcalls.ledger import Ledger
 from rlm_memory.subcalls.text import tagged as tagged
 from rlm_memory.subcalls.trace import Span, Trace
 from rlm_memory.subcalls.trajectory import FORMAT, TrajectoryWriter
-from rlm_memory.text import clip as clip
 from rlm_memory.tokens import count_tokens
 
 DOES_NOT_FIT = "does_not_fit"

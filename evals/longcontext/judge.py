@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from rlm_memory.evals.longcontext.calls import clip, fill, tagged
+from rlm_memory.evals.longcontext.calls import fill, tagged
 from rlm_memory.evals.tasks.task import EvalItem
+from rlm_memory.text import clip
 
 Ask = Callable[[str, Callable[[str], bool]], str]
 """A model's reply to a prompt, asked for again while the second argument refuses it."""

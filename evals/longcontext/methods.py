@@ -22,7 +22,6 @@ from rlm_memory.evals.longcontext.calls import (
     TooLongError,
     attempt,
     calls_to,
-    clip,
     fill,
     pieces,
     tagged,
@@ -36,6 +35,7 @@ from rlm_memory.evals.tasks.task import (
     line_of,
 )
 from rlm_memory.settings import Settings
+from rlm_memory.text import clip
 
 PASSAGE_TOKENS = 200
 _QUESTION_TOKENS, _LIKELY_REPLY, _LONG_REPLY = 200, 150, 500

@@ -13,12 +13,12 @@ from rlm_memory.evals.longcontext.calls import (
     MethodAttempt,
     MethodSetup,
     attempt,
-    clip,
 )
 from rlm_memory.evals.longcontext.folder import QuestionResult, RunFolder
 from rlm_memory.evals.longcontext.judge import judge
 from rlm_memory.evals.longcontext.methods import Method, OpenCase
 from rlm_memory.evals.tasks.task import Case, EvalItem, Task
+from rlm_memory.text import clip
 
 RUN_BUDGET = "run_budget"
 _UNFINISHED = (RUN_BUDGET, ERROR, CANCELLED)
